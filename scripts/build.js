@@ -1,0 +1,15 @@
+// Compiles the package, then bundles the workflow so that no worker has to run webpack.
+import { execSync } from 'node:child_process';
+import { chmodSync, existsSync, rmSync, writeFileSync } from 'node:fs';
+import { resolve } from 'node:path';
+import { bundleWorkflowCode, DefaultLogger } from '@temporalio/worker';
+
+rmSync('dist', { recursive: true, force: true });
+execSync('tsc', { stdio: 'inherit' });
+if (existsSync('dist/src/cli/main.js')) chmodSync('dist/src/cli/main.js', 0o755);
+
+if (existsSync('dist/workflows/index.js')) {
+  const workflowsPath = resolve('dist/workflows/index.js');
+  const { code } = await bundleWorkflowCode({ workflowsPath, logger: new DefaultLogger('ERROR') });
+  writeFileSync('dist/workflow-bundle.js', code);
+}

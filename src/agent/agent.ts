@@ -1,0 +1,201 @@
+import { z } from 'zod';
+import { type Budget, type Limits, type OnLimit, withDefaultLimits } from '../protocol/budget.js';
+import type { Part } from '../protocol/content.js';
+import { PerdureError } from '../protocol/errors.js';
+import type { MemoryOptions } from '../protocol/memory.js';
+import type { JsonSchema, Model, ToolChoice } from '../protocol/model.js';
+import { budgetOption, functionOption, parseOptions } from '../protocol/options.js';
+import type { Pending, RunInfo, RunResult } from '../protocol/run.js';
+import { compileSchema, type Schema } from './schema.js';
+import { modelOption, nameOption, schemaOption, type Tool, type Toolset } from './tool.js';
+
+export interface VerifyRun<Context = unknown> extends RunInfo<Context> {
+  task: string | Part[];
+  /** Asks a model for text. The call is journaled and charged to the run; make the same calls in the same order. */
+  generate(request: { model?: Model; instructions: string; input: string }): Promise<string>;
+}
+
+/** `true` or nothing accepts the answer. A string refuses it, and goes to the model as feedback. */
+export type Verdict = boolean | string | undefined;
+
+export interface Verify<Answer = unknown, Context = unknown> {
+  (answer: Answer, run: VerifyRun<Context>): Verdict | Promise<Verdict>;
+  /** The default for the agent's `verifyRounds`. */
+  rounds?: number;
+}
+
+export interface Notice<Context = unknown> {
+  run: RunInfo<Context>;
+  /** The same on every attempt to deliver this notice. */
+  idempotencyKey: string;
+}
+
+export interface PlanningOptions {
+  /** Writes the first plan. Default: the agent's model. */
+  model?: Model;
+  /** Whether a person must approve each plan. They may edit it. */
+  approval?: boolean;
+}
+
+export interface LoopGuardOptions {
+  /** Ends the run at this many identical calls with identical results. Default: 5. */
+  repeats?: number;
+  /** Ends the run at this many failures in a row of one tool. Default: only warn, at 3. */
+  failures?: number;
+}
+
+export interface AgentOptions<Answer = string, Context = unknown> {
+  name: string;
+  /** Tells other agents when to call this one or hand over to it. */
+  description?: string;
+  /** A function is called once, as the run begins. */
+  instructions: string | ((run: RunInfo<Context>) => string | Promise<string>);
+  /** Later models take over a call that the earlier ones keep failing. */
+  model: Model | Model[];
+  tools?: readonly (Tool | Toolset | readonly Tool[])[];
+  /** Default: 50 steps and 200 tool calls, unless it sets `steps`, `tokens` or `cost`. */
+  budget?: Budget;
+  /** Default: `'answer'`, which makes one closing call with tools off. */
+  onLimit?: OnLimit;
+  /** Types the answer. An invalid one goes back to the model. */
+  output?: z.ZodType<Answer> | JsonSchema;
+  /** Checks the `context` of each run. */
+  context?: z.ZodType<Context>;
+  /** `'required'` or a tool's name forces only the first step. Default: `'auto'`. */
+  toolChoice?: ToolChoice | (string & {}) | { name: string };
+  loopGuard?: boolean | LoopGuardOptions;
+  verify?: Verify<NoInfer<Answer>, Context>;
+  /** How many answers `verify` may judge. Default: 3. */
+  verifyRounds?: number;
+  planning?: boolean | PlanningOptions;
+  memory?: MemoryOptions;
+  /** Agents that may take the run over. Use a function when two agents name each other. */
+  handoffs?: readonly Agent[] | (() => readonly Agent[]);
+  /** Runs model calls and `read` calls as local activities: faster steps, and a slower Cancel from Temporal's UI. */
+  local?: boolean;
+  onWaiting?(notice: Notice<Context> & { pending: Pending }): unknown;
+  onFinish?(notice: Notice<Context> & { result: RunResult<NoInfer<Answer>> }): unknown;
+}
+
+/** An agent with its defaults applied. */
+export interface Agent<Answer = unknown> {
+  readonly kind: 'perdure.agent';
+  /** Never set. It carries the answer's type to `client.start<typeof agent>()`. */
+  readonly answerType?: Answer;
+  readonly name: string;
+  readonly description?: string;
+  readonly instructions: AgentOptions['instructions'];
+  readonly models: readonly [Model, ...Model[]];
+  readonly tools: readonly Tool[];
+  readonly toolsets: readonly Toolset[];
+  readonly budget: Limits;
+  readonly onLimit: OnLimit;
+  readonly output?: Schema;
+  readonly context?: z.ZodType;
+  readonly toolChoice: ToolChoice;
+  readonly loopGuard: false | LoopGuardOptions;
+  readonly verify?: Verify;
+  readonly verifyRounds: number;
+  readonly planning?: PlanningOptions;
+  readonly memory?: MemoryOptions;
+  readonly handoffs: () => readonly Agent[];
+  readonly local: boolean;
+  readonly onWaiting?: AgentOptions<unknown>['onWaiting'];
+  readonly onFinish?: AgentOptions<unknown>['onFinish'];
+}
+
+export function isAgent(value: unknown): value is Agent {
+  return (value as Partial<Agent> | undefined)?.kind === 'perdure.agent';
+}
+
+export const agentOption = z.custom<Agent>(isAgent, 'expected an agent made by agent()');
+
+const isToolset = (source: Tool | Toolset): source is Toolset => 'list' in source;
+
+const toolSource = z.custom<Tool | Toolset>(
+  (value) => typeof value === 'object' && value !== null && ('list' in value || 'approvalTimeout' in value),
+  'expected a tool made by tool(); call subagent() on an agent',
+);
+
+/** `true` stands for the defaults. */
+function switchable<Options extends z.ZodType>(options: Options): z.ZodType<z.output<Options> | undefined> {
+  return z.preprocess((value) => (value === true ? {} : value === false ? undefined : value), options.optional());
+}
+
+const agentOptions = z.strictObject({
+  name: nameOption,
+  description: z.string().optional(),
+  instructions: z.union([z.string(), functionOption<Exclude<Agent['instructions'], string>>()], {
+    error: 'expected a string or a function',
+  }),
+  model: z.preprocess((model) => [model].flat(), z.tuple([modelOption], modelOption)),
+  tools: z
+    .preprocess((tools) => (Array.isArray(tools) ? tools.flat() : (tools ?? [])), z.array(toolSource))
+    .default([]),
+  budget: budgetOption.optional(),
+  onLimit: z.enum(['answer', 'pause', 'stop']).default('answer'),
+  output: schemaOption.optional(),
+  context: z.custom<z.ZodType>((value) => '_zod' in Object(value), 'expected a zod schema').optional(),
+  toolChoice: z
+    .union([
+      z.enum(['auto', 'required', 'none']),
+      z.strictObject({ tool: z.string() }),
+      z.string().transform((name) => ({ tool: name })),
+      z.object({ name: z.string() }).transform(({ name }) => ({ tool: name })),
+    ])
+    .default('auto'),
+  loopGuard: switchable(
+    z.strictObject({ repeats: z.int().min(2).max(30).optional(), failures: z.int().positive().optional() }),
+  ).prefault(true),
+  verify: functionOption<Verify>().optional(),
+  verifyRounds: z.int().positive().optional(),
+  planning: switchable(z.strictObject({ model: modelOption.optional(), approval: z.boolean().optional() })).optional(),
+  memory: z
+    .strictObject({
+      facts: z.boolean().optional(),
+      knowledge: z.boolean().optional(),
+      episodes: z.boolean().optional(),
+      embedder: functionOption<NonNullable<MemoryOptions['embedder']>>().optional(),
+    })
+    .optional(),
+  handoffs: z.union([z.array(agentOption), functionOption<Agent['handoffs']>()]).default([]),
+  local: z.boolean().default(false),
+  onWaiting: functionOption<Agent['onWaiting']>().optional(),
+  onFinish: functionOption<Agent['onFinish']>().optional(),
+});
+
+export function agent<Answer = string, Context = unknown>(options: AgentOptions<Answer, Context>): Agent<Answer> {
+  const subject = `Agent "${options?.name}"`;
+  const { model, tools: sources, output, handoffs, ...rest } = parseOptions(subject, agentOptions, options);
+  const tools = sources.filter((source): source is Tool => !isToolset(source));
+  const toolsets = sources.filter(isToolset);
+  assertDistinctTools(rest.name, tools);
+
+  const forced = typeof rest.toolChoice === 'object' ? rest.toolChoice.tool : undefined;
+  if (forced && !toolsets.length && !tools.some(({ name }) => name === forced)) {
+    throw new PerdureError('invalid', `${subject}, toolChoice: there is no tool "${forced}"; add it to tools.`);
+  }
+
+  return {
+    ...rest,
+    kind: 'perdure.agent',
+    models: model,
+    tools,
+    toolsets,
+    budget: withDefaultLimits(rest.budget),
+    output: output && compileSchema(`The output of agent "${rest.name}"`, output),
+    loopGuard: rest.loopGuard ?? false,
+    verifyRounds: rest.verifyRounds ?? rest.verify?.rounds ?? 3,
+    handoffs: typeof handoffs === 'function' ? handoffs : () => handoffs,
+  };
+}
+
+export function assertDistinctTools(agentName: string, tools: readonly Pick<Tool, 'name'>[]): void {
+  const seen = new Set<string>();
+  for (const { name } of tools) {
+    if (seen.has(name)) {
+      throw new PerdureError('invalid', `Agent "${agentName}" has two tools named "${name}": rename one of them.`);
+    }
+    seen.add(name);
+  }
+}

@@ -1,0 +1,139 @@
+import { z } from 'zod';
+import type { Json } from '../protocol/content.js';
+import type { Duration } from '../protocol/duration.js';
+import type { JsonSchema, Model } from '../protocol/model.js';
+import { durationOption, functionOption, parseOptions } from '../protocol/options.js';
+import type { Effect, RunInfo, Scope } from '../protocol/run.js';
+import { compileSchema, type Schema, type SchemaSource } from './schema.js';
+
+/** A business answer, such as "no such order". It is not retried, and tells us that a write did not happen. */
+export class ToolError extends Error {
+  override readonly name = 'ToolError';
+}
+
+export function isToolError(error: unknown): error is ToolError {
+  return error instanceof Error && error.name === 'ToolError';
+}
+
+export interface DeferOptions {
+  /** Default: `'7d'`. */
+  timeout?: Duration;
+  /** How it is listed among the run's pending items. Default: `'deferred'`. */
+  kind?: 'deferred' | 'question' | 'sleep';
+  /** The call's output if the timeout comes first. Without one, the call fails. */
+  fallback?: Json;
+}
+
+export interface Call<Context = unknown> extends Scope {
+  /** Step and position, as in `3.1`. */
+  id: string;
+  runId: string;
+  context: Context;
+  /** The whole run, for settings that are functions of it. */
+  run: RunInfo<Context>;
+  /** The same on every attempt of this call, and on no other call. */
+  idempotencyKey: string;
+  /** Aborted at the timeout, and when the run is cancelled. */
+  signal: AbortSignal;
+  /** Makes the call wait for `run.resolve(call.id, { output })`. What `execute` returns is then ignored. */
+  defer(options?: DeferOptions): void;
+  /** Adds to the run's cost. Call it before paying: it throws if the budget cannot bear the amount. */
+  charge(usd: number): void;
+}
+
+export interface ToolOptions<Input = unknown, Context = unknown> {
+  name: string;
+  description: string;
+  input: z.ZodType<Input> | JsonSchema;
+  /** `read` changes nothing, `idempotent` is safe to repeat with the same key, and `write` runs at most once. */
+  effect: Effect | ((input: Input) => Effect);
+  /** For one attempt. Default: `'30s'`. */
+  timeout?: Duration;
+  /** Further attempts after a fault or a timeout. Default: 2, and never any for a `write`. */
+  retries?: number;
+  /** In one run. */
+  maxCalls?: number;
+  /** How much of an output the model sees at once. Default: 4,000. */
+  maxOutputTokens?: number;
+  /** Shows the model a summary of a longer output, written by this model or (if `true`) by the agent's. */
+  summarize?: boolean | Model;
+  /** The run must hold them all. */
+  permissions?: string[];
+  /** Whether a person must approve the call first. A function that throws means yes. */
+  approval?: boolean | ((input: Input, call: Call<Context>) => boolean | Promise<boolean>);
+  /** After this, the call counts as rejected. Default: `'7d'`. */
+  approvalTimeout?: Duration;
+  /** Returns any JSON value, or a list of parts. */
+  execute(input: Input, call: Call<Context>): unknown;
+}
+
+/** A tool with its defaults applied. Durations are in milliseconds. */
+export interface Tool {
+  readonly name: string;
+  readonly description: string;
+  readonly input: Schema;
+  readonly effect: Effect | ((input: unknown) => Effect);
+  readonly timeout: number;
+  readonly retries: number;
+  readonly maxCalls?: number;
+  readonly maxOutputTokens: number;
+  readonly summarize: boolean | Model;
+  readonly permissions: readonly string[];
+  readonly approval: boolean | ((input: unknown, call: Call) => boolean | Promise<boolean>);
+  readonly approvalTimeout: number;
+  readonly execute: (input: unknown, call: Call) => unknown;
+}
+
+/** Tools that are known only at run time, such as an MCP server's. */
+export interface Toolset {
+  /** Asked as a run begins, and again before each call that may be for one of these tools. */
+  list(run: RunInfo): Promise<readonly Tool[]>;
+  /** Called when the worker stops. The toolset may be used again afterwards. */
+  close?(): Promise<void>;
+}
+
+export const DEFAULT_WAIT: Duration = '7d';
+export const DEFAULT_OUTPUT_TOKENS = 4000;
+
+export const nameOption = z.string().regex(/^[\w.-]{1,128}$/, 'use 1 to 128 letters, digits, "_", "." or "-"');
+
+export const modelOption = z.custom<Model>(
+  (value) => typeof (value as Partial<Model> | undefined)?.generate === 'function',
+  'expected a model, such as openai("gpt-5-mini")',
+);
+
+export const schemaOption = z.custom<SchemaSource>(
+  (value) => typeof value === 'object' && value !== null,
+  'expected a zod schema or a JSON Schema',
+);
+
+const toolOptions = z
+  .strictObject({
+    name: nameOption,
+    description: z.string(),
+    input: schemaOption,
+    effect: z.union([z.enum(['read', 'idempotent', 'write']), functionOption<(input: unknown) => Effect>()], {
+      error: 'say whether the tool is "read", "idempotent" or "write"',
+    }),
+    timeout: durationOption
+      .pipe(z.number().positive().max(86_400_000, 'use call.defer() beyond a day'))
+      .prefault('30s'),
+    retries: z.int().nonnegative().optional(),
+    maxCalls: z.int().nonnegative().optional(),
+    maxOutputTokens: z.int().positive().default(DEFAULT_OUTPUT_TOKENS),
+    summarize: z.union([z.boolean(), modelOption]).default(false),
+    permissions: z.array(z.string()).default([]),
+    approval: z.union([z.boolean(), functionOption<Exclude<Tool['approval'], boolean>>()]).default(false),
+    approvalTimeout: durationOption.prefault(DEFAULT_WAIT),
+    execute: functionOption<Tool['execute']>(),
+  })
+  .refine(({ effect, retries }) => effect !== 'write' || !retries, {
+    path: ['retries'],
+    error: 'a "write" tool is never retried; make it "idempotent" if it is safe to repeat',
+  });
+
+export function tool<Input = Record<string, unknown>, Context = unknown>(options: ToolOptions<Input, Context>): Tool {
+  const subject = `Tool "${options?.name}"`;
+  const { input, retries = 2, ...rest } = parseOptions(subject, toolOptions, options);
+  return { ...rest, retries, input: compileSchema(`The input of tool "${rest.name}"`, input) };
+}

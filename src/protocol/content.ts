@@ -1,0 +1,45 @@
+export interface TextPart {
+  type: 'text';
+  text: string;
+}
+
+export interface MediaPart {
+  type: 'image' | 'file';
+  mediaType: string;
+  /** Base64. */
+  data: string;
+  name?: string;
+}
+
+export type Part = TextPart | MediaPart;
+
+/** A task or a message. Bytes are stored as base64. */
+export type Content = string | (TextPart | (Omit<MediaPart, 'data'> & { data: string | Uint8Array }))[];
+
+export type Json = null | boolean | number | string | Json[] | { [key: string]: Json };
+
+/** The most that one task, message or tool output may hold. */
+export const MAX_CONTENT_BYTES: number = 32 * 1024 * 1024;
+
+export function textParts(text: string): Part[] {
+  return [{ type: 'text', text }];
+}
+
+/** The text of some parts, with a mention in place of each image or file. */
+export function textOf(parts: readonly Part[]): string {
+  return parts.map((part) => (part.type === 'text' ? part.text : `[${part.type}: ${part.mediaType}]`)).join('\n');
+}
+
+/** Parts as their author most likely wrote them: a lone text is a string. */
+export function simplify(parts: Part[]): string | Part[] {
+  return parts.length === 1 && parts[0]?.type === 'text' ? parts[0].text : parts;
+}
+
+/** One line of at most `length` characters, with nothing that a terminal or Postgres would act on. */
+export function excerpt(text: string, length: number): string {
+  const line = text
+    .slice(0, length * 2)
+    .replace(/[\s\p{Cc}]+/gu, ' ')
+    .trim();
+  return (line.length > length ? `${line.slice(0, length - 1)}…` : line).toWellFormed();
+}

@@ -1,0 +1,21 @@
+import { PerdureError } from './errors.js';
+
+/** Milliseconds, or a string such as `'500ms'`, `'30s'`, `'5m'`, `'2h'` or `'7d'`. */
+export type Duration = number | string;
+
+const UNITS: [RegExp, number][] = [
+  [/^(ms|milliseconds?)$/, 1],
+  [/^(s|secs?|seconds?)$/, 1000],
+  [/^(m|mins?|minutes?)$/, 60_000],
+  [/^(h|hrs?|hours?)$/, 3_600_000],
+  [/^(d|days?)$/, 86_400_000],
+  [/^(w|weeks?)$/, 604_800_000],
+];
+
+export function toMilliseconds(duration: Duration): number {
+  if (typeof duration === 'number' && Number.isFinite(duration) && duration >= 0) return Math.ceil(duration);
+  const [, amount, unit = ''] = /^(\d+(?:\.\d+)?) ?([a-z]+)$/.exec(String(duration).trim()) ?? [];
+  const size = UNITS.find(([pattern]) => pattern.test(unit))?.[1];
+  if (size) return Math.ceil(Number(amount) * size);
+  throw new PerdureError('invalid', `"${duration}" is not a duration: give milliseconds or a string such as "30s".`);
+}

@@ -1,0 +1,33 @@
+export type ErrorCode =
+  /** An option, argument or definition that cannot be used. */
+  | 'invalid'
+  | 'not_found'
+  /** The request is sound, but the run's state rules it out. */
+  | 'conflict'
+  | 'too_large'
+  /** Temporal or Postgres cannot be reached. */
+  | 'unavailable';
+
+/** The caller's mistake, or a service that is down. The message names the cause and the fix. */
+export class PerdureError extends Error {
+  override readonly name = 'PerdureError';
+
+  constructor(
+    readonly code: ErrorCode,
+    message: string,
+    options?: ErrorOptions,
+  ) {
+    super(message, options);
+  }
+}
+
+// Errors are told apart by name, since the command line may hold another copy of this package than the user's code.
+export function isPerdureError(error: unknown, code?: ErrorCode): error is PerdureError {
+  return error instanceof Error && error.name === 'PerdureError' && (!code || (error as PerdureError).code === code);
+}
+
+export function messageOf(error: unknown): string {
+  if (error instanceof AggregateError && !error.message) return messageOf(error.errors[0]);
+  if (typeof error !== 'object' || error === null) return String(error);
+  return 'message' in error && typeof error.message === 'string' ? error.message : 'an error with no message';
+}

@@ -1,0 +1,150 @@
+import type { Json, Part } from './content.js';
+import type { RunInfo } from './run.js';
+
+/** All that Perdure asks of a model. `openai()` and `anthropic()` make one, and so can you. */
+export interface Model {
+  readonly id: string;
+  /** Tokens. Default: 128,000. */
+  readonly contextWindow?: number;
+  /** The user's own cap on a reply. A budget may lower it. */
+  readonly maxOutputTokens?: number;
+  /** USD for these tokens. Absent when the price is not known. */
+  cost?(tokens: TokenCounts): number;
+  /** Called as a worker starts. Throws if no call could succeed, as when the API key is missing. */
+  check?(): void;
+  /** Makes one attempt. A `ModelError` says whether another may help; any other error fails the run. */
+  generate(request: ModelRequest): Promise<ModelReply>;
+}
+
+export const DEFAULT_CONTEXT_WINDOW = 128_000;
+
+/** The cap on a reply where a budget or a wire needs one and the user set none. */
+export const DEFAULT_OUTPUT_CAP = 16_000;
+
+export type JsonSchema = Record<string, unknown>;
+
+export interface ToolSpec {
+  /** As its author wrote it, so possibly with dots. */
+  name: string;
+  description: string;
+  parameters: JsonSchema;
+}
+
+export type ToolChoice = 'auto' | 'required' | 'none' | { tool: string };
+
+/**
+ * `tools`, `output` and each message never change, and stay the same objects while a worker has the run in memory,
+ * so a model may keep what it derives from them in a `WeakMap`.
+ */
+export interface ModelRequest {
+  run: RunInfo;
+  instructions: string;
+  messages: readonly Message[];
+  tools: readonly ToolSpec[];
+  toolChoice: ToolChoice;
+  /** The schema of the answer, when it is typed. `instructions` state it too. */
+  output?: JsonSchema;
+  /** A cap that must hold, since a budget depends on it. */
+  maxOutputTokens?: number;
+  /** An upper estimate of the tokens that the window has left for the reply. */
+  room: number;
+  /** The same for all requests that share a prefix. */
+  cacheKey: string;
+  signal: AbortSignal;
+  onText(text: string): void;
+}
+
+export type Message = UserMessage | AssistantMessage | ToolMessage;
+
+export interface UserMessage {
+  role: 'user';
+  content: Part[];
+}
+
+/** Followed at once by one `ToolMessage` for each of its calls, in order. It always has text or calls. */
+export interface AssistantMessage {
+  role: 'assistant';
+  text: string;
+  calls: ModelCall[];
+  /** The `echo` of the reply. It may have come from another model or wire. */
+  echo?: Json;
+  /** What came before this message has changed since, so a signature that covers it no longer holds. */
+  detached?: boolean;
+}
+
+export interface ToolMessage {
+  role: 'tool';
+  callId: string;
+  name: string;
+  content: Part[];
+  isError: boolean;
+}
+
+export interface ModelCall {
+  /**
+   * In a reply, whatever the provider sent. In a message, unique in the transcript and of `[A-Za-z0-9_-]{1,40}`:
+   * the provider's id if it qualifies, or else nine letters and digits.
+   */
+  id: string;
+  name: string;
+  /** JSON text, shaped as the tool declared it. It may be malformed. */
+  arguments: string;
+}
+
+export interface TokenCounts {
+  /** Cache reads and writes included. */
+  inputTokens: number;
+  /** Reasoning included. */
+  outputTokens: number;
+  cachedTokens?: number;
+  cacheWriteTokens?: number;
+}
+
+export interface ModelReply {
+  /** For a refusal, its wording. */
+  text: string;
+  /** Reasoning that the model showed. */
+  reasoning?: string;
+  calls: ModelCall[];
+  /** Only after `stop` are calls run, or text taken for an answer. */
+  finish: 'stop' | 'length' | 'refusal';
+  /** Absent when the provider gave no count. */
+  usage?: TokenCounts;
+  /** What the provider needs back with this reply, such as signed or encrypted reasoning. */
+  echo?: Json;
+}
+
+export type ModelErrorCode =
+  /** Worth another attempt: a rate limit, an overload, a 5xx, a connection or stream that broke or stalled. */
+  | 'provider_unavailable'
+  | 'context_overflow'
+  | 'authentication_failed'
+  | 'no_credit'
+  | 'unknown_model'
+  | 'invalid_request';
+
+export interface ModelErrorOptions extends ErrorOptions {
+  retryAfterMs?: number;
+  /** The provider had begun its reply, so the attempt may be billed. */
+  billed?: boolean;
+}
+
+export class ModelError extends Error {
+  override readonly name = 'ModelError';
+  readonly retryAfterMs: number | undefined;
+  readonly billed: boolean;
+
+  constructor(
+    readonly code: ModelErrorCode,
+    message: string,
+    { retryAfterMs, billed = false, ...options }: ModelErrorOptions = {},
+  ) {
+    super(message, options);
+    this.retryAfterMs = retryAfterMs;
+    this.billed = billed;
+  }
+}
+
+export function isModelError(error: unknown): error is ModelError {
+  return error instanceof Error && error.name === 'ModelError';
+}

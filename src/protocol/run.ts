@@ -1,0 +1,200 @@
+// What users read about a run.
+import type { Budget, Limit, Limits } from './budget.js';
+import type { Json, Part } from './content.js';
+import type { Duration } from './duration.js';
+import type { ModelErrorCode } from './model.js';
+import type { Usage } from './usage.js';
+
+/** Whose something is. As a view, a missing field matches everyone. */
+export interface Scope {
+  tenant?: string;
+  user?: string;
+}
+
+/** A run, as an agent's own code sees it. */
+export interface RunInfo<Context = unknown> extends Scope {
+  id: string;
+  /** The agent at work now, which a handoff changes. */
+  agent: string;
+  session?: string;
+  permissions: readonly string[];
+  context: Context;
+}
+
+export interface StartOptions extends Scope {
+  /** Starting an id twice returns the first run. Default: a random one. */
+  id?: string;
+  session?: string;
+  /** What to do when the session has an unfinished run. Default: `'queue'`. */
+  ifBusy?: 'queue' | 'steer' | 'interrupt' | 'reject';
+  /** Default: none. */
+  permissions?: string[];
+  /** JSON for the agent's instructions and tools. The model never sees it. */
+  context?: unknown;
+  /** Laid over the agent's, field by field. */
+  budget?: Budget;
+  /** A moment, or a duration from now. Unlike `budget.time`, it includes queueing and waiting. */
+  deadline?: Duration | Date;
+}
+
+export const FINAL_STATUSES = ['completed', 'exhausted', 'stuck', 'gave_up', 'cancelled', 'failed'] as const;
+export const STATUSES = ['queued', 'running', 'waiting', ...FINAL_STATUSES] as const;
+export type FinalStatus = (typeof FINAL_STATUSES)[number];
+export type Status = (typeof STATUSES)[number];
+
+export function isFinal(status: Status): status is FinalStatus {
+  return (FINAL_STATUSES as readonly Status[]).includes(status);
+}
+
+export type Reason =
+  | Limit
+  | ModelErrorCode
+  | 'deadline'
+  | 'repeated_call'
+  | 'repeated_failure'
+  | 'endless_handoffs'
+  | 'insufficient_data'
+  | 'cancelled'
+  | 'terminated'
+  | 'cut_off'
+  | 'refusal'
+  | 'empty_reply'
+  | 'unverified'
+  | 'model_error'
+  | 'unknown_price'
+  | 'unknown_agent'
+  | 'invalid_start'
+  | 'agent_error';
+
+/** How a run ended without an answer. */
+export interface Stop {
+  status: Exclude<FinalStatus, 'completed'>;
+  reason: Reason;
+  message: string;
+  /** The best that the model could say. Never an answer. */
+  partial?: string;
+}
+
+export type Ending<Answer = unknown> = { status: 'completed'; answer: Answer } | Stop;
+
+export type RunResult<Answer = unknown> = { usage: Usage } & (
+  | { status: 'completed'; answer: Answer; reason?: undefined; message?: undefined; partial?: undefined }
+  | (Stop & {
+      answer?: undefined;
+      /** Messages that were sent, but that the model never read. */
+      unread?: (string | Part[])[];
+    })
+);
+
+/** The type of an agent's answer, read from `typeof agent`. */
+export type AnswerOf<Agent> = Agent extends { readonly answerType?: infer Answer } ? Answer : unknown;
+
+export type CallStatus =
+  | 'ok'
+  | 'malformed_json_arguments'
+  | 'unauthorized_tool'
+  | 'validation_failed'
+  | 'tool_error'
+  | 'tool_execution_exception'
+  | 'timeout'
+  | 'outcome_unknown'
+  | 'rejected'
+  | 'budget_exceeded'
+  | 'cancelled';
+
+export type Effect = 'read' | 'idempotent' | 'write';
+
+export interface Pending {
+  /** The call's id. A sub-agent's starts with the call that made the sub-agent, as in `2.1~1.1`. */
+  id: string;
+  kind: 'approval' | 'question' | 'deferred' | 'sleep' | 'budget';
+  tool?: string;
+  input?: Json;
+  /** Why it waits, when that is not the tool's own rule. */
+  reason?: Limit | 'outcome_unknown';
+  /** ISO 8601. */
+  expiresAt?: string;
+}
+
+export interface PlanStep {
+  /** Numbered from 1. */
+  number: number;
+  description: string;
+  tool?: string;
+  state: 'todo' | 'done' | 'failed' | 'skipped';
+  result?: string;
+}
+
+export interface RunSummary extends Scope {
+  id: string;
+  /** The workflow's id in Temporal. An operator's `client.run()` takes it too. */
+  workflowId: string;
+  agent: string;
+  session?: string;
+  /** For a sub-agent, the id of the run that called it. */
+  parent?: string;
+  /** The start of the task. */
+  title: string;
+  status: Status;
+  reason?: Reason;
+  usage: Usage;
+  /** ISO 8601. */
+  createdAt: string;
+  finishedAt?: string;
+  /** Pass the last one of a page as `before` to get the next page. */
+  cursor: string;
+}
+
+export interface RunDescription extends RunSummary {
+  pending: Pending[];
+  /** Known once the run has begun. */
+  budget?: Limits;
+  plan?: PlanStep[];
+  /** Why the run is making no progress, while Perdure keeps trying. */
+  heldUp?: { reason: Reason; message: string };
+}
+
+export interface EpisodeCall {
+  id: string;
+  tool: string;
+  /** As approved, if it was edited. Malformed arguments stay text. */
+  input: Json;
+  /** Whole. For any status but `ok`, `{ error, message }`. Absent, like `status`, until the call ends. */
+  output?: Json;
+  status?: CallStatus;
+  durationMs: number;
+  /** Who approved, rejected or answered it. */
+  by?: string;
+  /** The id of the sub-agent's run. */
+  child?: string;
+  /** What a write returned after it had been recorded as `outcome_unknown`. */
+  lateOutput?: Json;
+}
+
+export interface EpisodeStep {
+  step: number;
+  agent: string;
+  model: string;
+  text: string;
+  reasoning?: string;
+  /** What people sent since the step before. */
+  messages?: (string | Part[])[];
+  usage: Usage;
+  durationMs: number;
+  calls: EpisodeCall[];
+}
+
+export interface Episode<Answer = unknown> {
+  id: string;
+  agent: string;
+  task: string | Part[];
+  status: Status;
+  steps: EpisodeStep[];
+  answer?: Answer;
+  /** Whether the run completed, unless `rate()` says otherwise. */
+  success: boolean;
+  /** The note given to `rate()`. */
+  note?: string;
+  plan?: PlanStep[];
+  usage: Usage;
+}
