@@ -154,7 +154,9 @@ const agentOptions = z.strictObject({
     .strictObject({
       facts: z.boolean().optional(),
       knowledge: z.boolean().optional(),
-      episodes: z.boolean().optional(),
+      episodes: switchable(
+        z.strictObject({ limit: z.int().min(1).max(20).optional(), maxTokens: z.int().min(100).optional() }),
+      ).optional(),
       embedder: functionOption<NonNullable<MemoryOptions['embedder']>>().optional(),
     })
     .optional(),

@@ -1,0 +1,50 @@
+// A space is the vectors of one embedder, named `<dimensions>:<random>`. A function has no name, and a model's name can
+// stay while the model changes. So an embedder proves that a space is its own by reproducing some of its vectors.
+import { randomUUID } from 'node:crypto';
+import type { Embedder } from '../protocol/memory.js';
+import type { Queryable } from '../store/database.js';
+import type { Collection } from './collections.js';
+import { embed, embeddingInput, type Vector } from './embedding.js';
+import { dimensionsOf, sampleVectors } from './vectors.js';
+
+const SAMPLE_SIZE = 4;
+/** Allows for providers whose output varies a little. It is a cosine of 0.995; unrelated models are 1.4 apart. */
+const MAX_DISTANCE = 0.1;
+
+/** Whether each space that an embedder has met is its own. */
+const verdicts = new WeakMap<Embedder, Map<string, boolean>>();
+
+/** Those of a collection's spaces that the embedder made. */
+export async function ownSpaces(database: Queryable, collection: Collection, embedder: Embedder): Promise<string[]> {
+  const known = verdictsOf(embedder);
+  for (const space of collection.spaces.filter((space) => !known.has(space))) {
+    const sample = await sampleVectors(database, { collection: collection.id, space, limit: SAMPLE_SIZE });
+    if (!sample.length) continue;
+    const fresh = await embed(embedder, sample.map(embeddingInput));
+    known.set(
+      space,
+      sample.every(({ vector }, index) => isClose(vector, fresh[index] as Vector)),
+    );
+  }
+  return collection.spaces.filter((space) => known.get(space));
+}
+
+/** The space for an embedder's new vectors: one that it has proved its own, or else a new one. */
+export function spaceFor(embedder: Embedder, dimensions: number): string {
+  const known = verdictsOf(embedder);
+  const [proved] = [...known].find(([space, own]) => own && dimensionsOf(space) === dimensions) ?? [];
+  const space = proved ?? `${dimensions}:${randomUUID()}`;
+  known.set(space, true);
+  return space;
+}
+
+function verdictsOf(embedder: Embedder): Map<string, boolean> {
+  const known = verdicts.get(embedder) ?? new Map<string, boolean>();
+  verdicts.set(embedder, known);
+  return known;
+}
+
+function isClose(stored: number[], fresh: Vector): boolean {
+  if (stored.length !== fresh.length) return false;
+  return Math.hypot(...stored.map((value, index) => value - (fresh[index] as number))) < MAX_DISTANCE;
+}

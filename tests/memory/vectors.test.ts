@@ -1,0 +1,81 @@
+import { randomUUID } from 'node:crypto';
+import { expect, test } from 'vitest';
+import { idsOf, topicEmbedder, useDatabase } from './support.js';
+
+const context = useDatabase();
+const { memory } = context;
+
+const TOPICS = [/cat|feline/, /car|vehicle/, /tea|drink/];
+const DOCUMENTS = [
+  { id: 'cat', text: 'A cat sleeps.' },
+  { id: 'car', text: 'The car is red, plate XK42.' },
+  { id: 'tea', text: 'Green tea is hot.' },
+];
+
+test('an embedder finds by meaning, and words still count', async () => {
+  const store = memory({ embedder: topicEmbedder(TOPICS) });
+  await store.add(DOCUMENTS);
+  expect(idsOf(await store.search('feline'))).toEqual(['cat']);
+  expect(idsOf(await store.search('XK42'))).toEqual(['car']);
+  expect(idsOf(await store.search('feline or hot drink'))).toEqual(['tea', 'cat']);
+  await store.remove(['cat']);
+  expect(await store.search('feline')).toEqual([]);
+});
+
+test('another function that gives the same vectors uses the stored ones, and re-embeds nothing unchanged', async () => {
+  const tenant = randomUUID();
+  await memory({ tenant, embedder: topicEmbedder(TOPICS) }).add(DOCUMENTS);
+  const embedder = topicEmbedder(TOPICS);
+  const store = memory({ tenant, embedder });
+  expect(idsOf(await store.search('vehicle'))).toEqual(['car']);
+  embedder.seen.length = 0;
+  expect(await store.add([...DOCUMENTS, { id: 'new', text: 'More tea.' }])).toMatchObject({ added: 1, unchanged: 3 });
+  expect(embedder.seen).toEqual(['More tea.']);
+});
+
+test.each([
+  ['the same size', TOPICS.toReversed()],
+  ['another size', [/x{9}/, ...TOPICS]],
+])('a changed embedder of %s never meets the old vectors', async (_, topics) => {
+  const tenant = randomUUID();
+  await memory({ tenant, embedder: topicEmbedder(TOPICS) }).add(DOCUMENTS);
+  const changed = memory({ tenant, embedder: topicEmbedder(topics) });
+  expect(await changed.search('feline')).toEqual([]);
+  expect(idsOf(await changed.search('cat'))).toEqual(['cat']);
+  expect(await changed.add(DOCUMENTS)).toMatchObject({ replaced: 3 });
+  expect(idsOf(await changed.search('feline'))).toEqual(['cat']);
+});
+
+test('a collection too large to scan is searched among its own vectors only', async () => {
+  const embedder = async (texts: string[]) =>
+    texts.map((text) => {
+      const angle = Number(/[\d.]+/.exec(text)) / 1000;
+      return [Math.cos(angle), Math.sin(angle), Math.cos(angle * 9), Math.sin(angle * 9), 0, 0];
+    });
+  const store = memory({ embedder });
+  await store.add(Array.from({ length: 2100 }, (_, index) => ({ id: `${index}`, text: `n${index}` })));
+  await memory({ embedder }).add(
+    Array.from({ length: 150 }, (_, index) => ({ id: `x${index}`, text: `n3000.${index}` })),
+  );
+  const near = idsOf(await store.search('q1500'));
+  expect(near.map((id) => Math.abs(Number(id) - 1500) < 10)).toEqual(Array(5).fill(true));
+  expect(idsOf(await store.search('q3000')).map((id) => /^\d+$/.test(id))).toEqual(Array(5).fill(true));
+});
+
+test.each([3072, 4096])('vectors of %i dimensions work', async (size) => {
+  const store = memory({ embedder: topicEmbedder([...TOPICS, ...Array(size - 3).fill(/never/)]) });
+  await store.add(DOCUMENTS);
+  expect(idsOf(await store.search('vehicle'))).toEqual(['car']);
+});
+
+test.each([
+  ['1 vectors for 3 texts', async () => [[1]]],
+  ['not a list of finite numbers', async () => [[1], [Number.NaN], [1]]],
+  ['different sizes (1 and 2)', async () => [[1], [1, 2], [1]]],
+  ['out of credit', () => Promise.reject(new Error('out of credit'))],
+])('a failing embedder (%s) leaves the old documents in place', async (message, embedder) => {
+  const tenant = randomUUID();
+  await memory({ tenant }).add([{ id: 'cat', text: 'An old cat.' }]);
+  await expect(memory({ tenant, embedder }).add(DOCUMENTS)).rejects.toThrow(message);
+  expect(await memory({ tenant }).search('cat')).toMatchObject([{ text: 'An old cat.' }]);
+});
