@@ -1,0 +1,25 @@
+// Parsers for option values. Commander puts the option's name before their messages.
+import { InvalidArgumentError } from 'commander';
+import type { Json } from '../protocol/content.js';
+
+export function wholeNumber(text: string): number {
+  if (!/^\d+$/.test(text)) throw new InvalidArgumentError('Give a whole number.');
+  return Number(text);
+}
+
+export function dollars(text: string): number {
+  if (!/^(\d+\.?\d*|\.\d+)$/.test(text)) throw new InvalidArgumentError('Give an amount of USD, such as 0.50.');
+  return Number(text);
+}
+
+export function json(text: string): Json {
+  try {
+    return JSON.parse(text);
+  } catch {
+    throw new InvalidArgumentError(`Give JSON, such as '{"amount": 20}'.`);
+  }
+}
+
+export function repeated(text: string, earlier: string[] = []): string[] {
+  return [...earlier, text];
+}
