@@ -1,0 +1,36 @@
+// Reads tables and lists of objects, as spreadsheets, editors and scripts really save them.
+import { extname } from 'node:path';
+import type { Json } from '../protocol/content.js';
+import { PerdureError } from '../protocol/errors.js';
+import { decodeText } from './text.js';
+
+export interface FileRecord {
+  /** Where it starts, from 1. */
+  line: number;
+  /** From a table: trimmed text under trimmed column names, in the file's own case, without the empty cells. */
+  fields: { [name: string]: Json };
+}
+
+/** Makes the error for a fault at a line. */
+export type Refuse = (line: number, problem: string) => PerdureError;
+
+const TABLE_EXTENSIONS = ['.csv', '.tsv'];
+export const RECORD_EXTENSIONS: readonly string[] = [...TABLE_EXTENSIONS, '.json', '.jsonl', '.ndjson'];
+
+/** The records of a file, whose name gives its format and begins each error. */
+export async function readRecords(bytes: Uint8Array, name: string): Promise<FileRecord[]> {
+  const extension = extname(name).toLowerCase();
+  if (!RECORD_EXTENSIONS.includes(extension)) {
+    throw new PerdureError('invalid', `${name}: expected a file that ends in ${RECORD_EXTENSIONS.join(', ')}.`);
+  }
+  const text = withoutFence(decodeText(bytes).replace(/\r\n?/g, '\n'));
+  const refuse: Refuse = (line, problem) => new PerdureError('invalid', `${name}, line ${line}: ${problem}.`);
+  if (TABLE_EXTENSIONS.includes(extension)) return (await import('./records/table.js')).readTable(text, refuse);
+  return (await import('./records/json.js')).readJson(text, refuse);
+}
+
+/** Blanks the code fence around text copied from a chat, so that line numbers hold. */
+function withoutFence(text: string): string {
+  const fenced = /^(\s*)```.*([\s\S]*)\n```$/.exec(text.trimStart().startsWith('```') ? text.trimEnd() : '');
+  return fenced ? `${fenced[1]}${fenced[2]}` : text;
+}

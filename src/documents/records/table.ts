@@ -1,0 +1,97 @@
+import Papa from 'papaparse';
+import type { FileRecord, Refuse } from '../records.js';
+import { lineCounter } from './lines.js';
+
+interface Row {
+  line: number;
+  cells: string[];
+}
+
+const DELIMITERS = [',', ';', '\t', '|'];
+/** How many rows are looked at to find the delimiter and the header. */
+const SAMPLE_ROWS = 30;
+
+/** Reads CSV with any usual delimiter. Titles and notes above the header, and empty rows, are passed over. */
+export function readTable(text: string, refuse: Refuse): FileRecord[] {
+  const declared = /^"?sep=(.)/i.exec(text)?.[1];
+  // Blanked and not cut, so that line numbers hold. "# of items,Name" is a header, not a note.
+  const table = text.replace(/^("?sep=.*\n)?(#[^,;\t\n]*\n|# [\w ]+: .*\n)*/i, (notes) => notes.replace(/.+/g, ''));
+  const rows = splitRows(table, declared ?? guessDelimiter(table), refuse);
+  const [header, ...body] = rows.slice(findHeader(rows));
+  if (!header) return [];
+  const names = columnNames(header.cells);
+  return body.map(({ line, cells }) => {
+    if (cells.slice(names.length).some(Boolean)) {
+      const counts = `${cells.length} fields, but the header on line ${header.line} has ${names.length}`;
+      throw refuse(line, `${counts}; put quotes around a value that holds the separator`);
+    }
+    return { line, fields: Object.fromEntries(cells.flatMap((cell, index) => (cell ? [[names[index], cell]] : []))) };
+  });
+}
+
+/** The one that cuts most rows as it cuts the header. Papa's own guess is thrown by a title. */
+function guessDelimiter(text: string): string {
+  const scored = DELIMITERS.map((delimiter) => {
+    const { data } = Papa.parse<string[]>(tighten(text.slice(0, 2 ** 20), delimiter), {
+      delimiter,
+      newline: '\n',
+      preview: SAMPLE_ROWS,
+    });
+    const widths = data.map((cells) => (cells.length > 1 || cells[0]?.trim() ? cells.length : 0));
+    // It must cut the header, which begins the file or follows an empty line.
+    const headers = widths.filter((width, index) => width > 1 && !widths[index - 1]);
+    const agreeing = widths.filter((width) => headers.includes(width)).length;
+    return { delimiter, agreeing, width: headers[0] ?? 0 };
+  });
+  return scored.sort((one, other) => other.agreeing - one.agreeing || other.width - one.width)[0]?.delimiter as string;
+}
+
+/** Removes the spaces that people type between a delimiter and a quote, which would make the quote plain text. */
+function tighten(text: string, delimiter: string): string {
+  const edge = `[\\n\\u{${delimiter.charCodeAt(0).toString(16)}}]`;
+  return text.replace(new RegExp(`(^|${edge}) *("[^"]*(?:""[^"]*)*") *(?=${edge}|$)`, 'gu'), '$1$2');
+}
+
+function splitRows(loose: string, delimiter: string, refuse: Refuse): Row[] {
+  const text = tighten(loose, delimiter);
+  const lineAt = lineCounter(text);
+  const rows: Row[] = [];
+  let start = 0;
+  Papa.parse<string[]>(text, {
+    delimiter,
+    newline: '\n',
+    step({ data, errors, meta }) {
+      const line = lineAt(start);
+      start = meta.cursor;
+      if (errors.length) throw refuse(line, 'a quoted value is not closed properly; write a quote inside one as ""');
+      const cells = data.map((cell) => cell.trim());
+      if (cells.some(Boolean)) rows.push({ line, cells });
+    },
+  });
+  return rows;
+}
+
+/** Titles and group names fill at most half as many cells as the table's usual row. */
+function findHeader(rows: Row[]): number {
+  const sample = rows.slice(0, SAMPLE_ROWS);
+  const filled = sample.map(({ cells }) => cells.filter(Boolean).length);
+  const usual = filled.toSorted((one, other) => other - one)[Math.floor(filled.length / 4)] ?? 0;
+  return sample.findIndex(({ line, cells }, index) => {
+    if ((filled[index] as number) * 2 > usual) return true;
+    const next = sample[index + 1] as Row;
+    // A data frame leaves its first column unnamed.
+    if (cells.length === next.cells.length) return cells.slice(1).every(Boolean);
+    // A short row right above longer ones may be a header over unquoted commas, so an error is safer than a guess.
+    return cells.length < next.cells.length && next.line === line + 1;
+  });
+}
+
+function columnNames(cells: string[]): string[] {
+  const names = new Set<string>();
+  for (const [index, cell] of cells.entries()) {
+    let name = cell || `column ${index + 1}`;
+    while (names.has(name)) name = `${name} ${index + 1}`;
+    names.add(name);
+  }
+  return [...names];
+}
