@@ -1,0 +1,123 @@
+import { getSystemErrorMap } from 'node:util';
+import { z } from 'zod';
+import { type Call, type Tool, ToolError, type ToolOptions } from '../../agent/tool.js';
+import { parseOptions } from '../../protocol/options.js';
+import {
+  builtIn,
+  type GroupSettings,
+  groupShape,
+  overridesOption,
+  type PerRun,
+  perRunOption,
+  settingsFor,
+} from '../settings.js';
+import { type Folder, locate, openFolder } from './folder.js';
+import { DEFAULT_LINES, list, read } from './read.js';
+import { search } from './search.js';
+import { edit, write } from './write.js';
+
+const NAMES = ['read_file', 'list_files', 'search_files', 'write_file', 'edit_file'] as const;
+
+export interface FilesOptions<Context = unknown> extends GroupSettings<(typeof NAMES)[number], Context> {
+  /** No path leads out of this folder. Every worker must see the same one. */
+  root: PerRun<string, Context>;
+  /** Adds `write_file` and `edit_file`. Default: false. */
+  write?: boolean;
+  /** Includes files and folders whose names start with a dot, such as `.env` and `.git`. Default: false. */
+  hidden?: boolean;
+}
+
+interface FileTool<Input> extends Omit<ToolOptions<Input>, 'execute'> {
+  /** `path` is the real place of the input's, already checked. */
+  execute(input: Input, context: { path: string; folder: Folder; signal: AbortSignal }): Promise<unknown>;
+}
+
+const filesOptions = z.strictObject({
+  ...groupShape,
+  overrides: overridesOption(NAMES),
+  root: perRunOption('files(), root', z.string().min(1)),
+  write: z.boolean().default(false),
+  hidden: z.boolean().default(false),
+});
+
+const pathInput = z.string().max(4096).describe('Relative to the top folder');
+
+/** `read_file`, `list_files` and `search_files` within one folder, and if asked `write_file` and `edit_file`. */
+export function files<Context = unknown>(options: FilesOptions<Context>): Tool[] {
+  const { root, write: writable, hidden, ...group } = parseOptions('files()', filesOptions, options);
+
+  function fileTool<Input extends { path?: string }>(definition: FileTool<Input>): Tool {
+    async function execute(input: Input, { run, signal }: Call): Promise<unknown> {
+      const folder = await openFolder(await root(run), hidden);
+      const asked = input.path ?? '.';
+      return definition.execute(input, { path: await locate(folder, asked), folder, signal }).catch((cause) => {
+        // The system's own message holds the worker's full path. No write is left half done, so this is an answer.
+        const [, reason] = getSystemErrorMap().get(cause?.errno) ?? [];
+        throw reason ? new ToolError(`"${asked}": ${reason}.`, { cause }) : cause;
+      });
+    }
+    return builtIn({ ...definition, execute }, settingsFor(definition.name, group));
+  }
+
+  const reading = [
+    fileTool({
+      name: 'read_file',
+      description: `Read a text file, a PDF or an image. Gives ${DEFAULT_LINES} lines unless you set end_line.`,
+      input: z.object({ path: pathInput, start_line: z.int().min(1).optional(), end_line: z.int().min(1).optional() }),
+      effect: 'read',
+      execute: (input, { path, signal }) => read(path, { first: input.start_line, last: input.end_line }, signal),
+    }),
+    fileTool({
+      name: 'list_files',
+      description: 'List the files in a folder, by default the top one. The names of folders end in a slash.',
+      input: z.object({ path: pathInput.optional(), recursive: z.boolean().default(false) }),
+      effect: 'read',
+      execute: ({ recursive }, { folder, path }) => list(folder, path, recursive),
+    }),
+    fileTool({
+      name: 'search_files',
+      description: 'Find text in the names and lines of files under a path, ignoring case. Gives file:line: text.',
+      input: z.object({
+        query: z.string().min(1).max(500),
+        path: pathInput.optional(),
+        regex: z.boolean().default(false).describe('Whether the query is a JavaScript regular expression'),
+      }),
+      effect: 'read',
+      execute: ({ query, regex }, { folder, path, signal }) => search(folder, path, { query, regex, signal }),
+    }),
+  ];
+  if (!writable) return reading;
+
+  return [
+    ...reading,
+    fileTool({
+      name: 'write_file',
+      description: 'Create a text file and its folders, or replace the whole of one.',
+      input: z.object({ path: pathInput, content: z.string() }),
+      effect: 'write',
+      async execute(input, { path }) {
+        await write(path, input.content);
+        return `Wrote ${input.path}.`;
+      },
+    }),
+    fileTool({
+      name: 'edit_file',
+      description: 'Replace exact text in a file. old_text must occur once, unless replace_all is set.',
+      input: z.object({
+        path: pathInput,
+        old_text: z.string().min(1),
+        new_text: z.string(),
+        replace_all: z.boolean().default(false),
+      }),
+      effect: 'write',
+      async execute(input, { path }) {
+        const count = await edit(path, {
+          before: input.old_text,
+          after: input.new_text,
+          everywhere: input.replace_all,
+        });
+        return `Replaced ${count} ${count === 1 ? 'match' : 'matches'} in ${input.path}.`;
+      },
+    }),
+  ];
+}

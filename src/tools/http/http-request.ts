@@ -1,0 +1,151 @@
+import { z } from 'zod';
+import { type Call, isToolError, type Tool, ToolError } from '../../agent/tool.js';
+import { MAX_CONTENT_BYTES, type MediaPart, type Part } from '../../protocol/content.js';
+import { parseOptions } from '../../protocol/options.js';
+import { isTransient, megabytes } from '../failures.js';
+import { asImage, asText, isPdf, readHtml, readPdf } from '../readable.js';
+import { type HeaderValues, headersOption, headerValueOption, redact } from '../secrets.js';
+import { builtIn, type PerRun, perRunOption, settingsShape, type ToolSettings } from '../settings.js';
+import type { Reply } from './exchange.js';
+import { ANY_PUBLIC_HOST, accessTo, type HostRule, hostRuleOption, listHosts } from './hosts.js';
+
+const METHODS = ['GET', 'POST', 'PUT', 'PATCH', 'DELETE'] as const;
+type Method = (typeof METHODS)[number];
+
+export interface HttpRequestOptions<Context = unknown> extends ToolSettings<Context> {
+  /**
+   * The only hosts that can be reached: `'host'`, `'host:port'`, `'*.host'`, or `'*'` for any public one.
+   * A host that is named in full may have a private address. Default: `['*']`.
+   */
+  allow?: string[];
+  /** Default: `['GET']`. A call with any other is a `write`. */
+  methods?: Method[];
+  /** Sent to the hosts in `allow`, except those that only `'*'` admits. The model never sees them. */
+  headers?: PerRun<HeaderValues, Context>;
+  /** The largest response, after decompression. Default: 10 MB. */
+  maxBytes?: number;
+}
+
+interface Input {
+  url: string;
+  method?: Method;
+  body?: string;
+  content_type?: string;
+}
+
+interface Policy {
+  allow: HostRule[];
+  headers: HeaderValues;
+  maxBytes: number;
+}
+
+const MAX_REDIRECTS = 10;
+const MAX_ERROR_LENGTH = 2000;
+const REDIRECTS = new Set([301, 302, 303, 307, 308]);
+const SHOWN_HEADERS = ['content-type', 'location', 'link', 'retry-after'];
+
+const httpRequestOptions = z
+  .strictObject({
+    ...settingsShape,
+    allow: z.array(hostRuleOption).min(1).prefault([ANY_PUBLIC_HOST]),
+    methods: z.array(z.enum(METHODS)).min(1).default(['GET']),
+    headers: perRunOption('httpRequest(), headers', headersOption).optional(),
+    maxBytes: z
+      .int()
+      .positive()
+      .max(MAX_CONTENT_BYTES)
+      .default(10 * 2 ** 20),
+  })
+  .refine(({ allow, headers }) => !headers || allow.some(({ host }) => host !== ANY_PUBLIC_HOST), {
+    path: ['headers'],
+    error: 'name in `allow` the hosts that may receive them',
+  });
+
+/** `http_request`: calls REST APIs, and reads pages and PDFs as text. */
+export function httpRequest<Context = unknown>(options: HttpRequestOptions<Context> = {}): Tool {
+  const { allow, methods, headers, maxBytes, ...settings } = parseOptions('httpRequest()', httpRequestOptions, options);
+  const address = z.object({ url: z.string().max(8000).describe('A full http or https address') });
+  const method = z.enum(methods);
+  const reading = address.extend({ method: methods.includes('GET') ? method.default('GET') : method });
+  const writing = reading.extend({
+    body: z.string().optional(),
+    content_type: headerValueOption.optional().describe('Of the body. Default: application/json'),
+  });
+  return builtIn<Input>(
+    {
+      name: 'http_request',
+      description: `Call an HTTP API or read a web page. HTML and PDF arrive as text. Hosts: ${listHosts(allow)}.`,
+      input: methods.some((method) => method !== 'GET') ? writing : reading,
+      effect: (input) => (isWrite(input) ? 'write' : 'read'),
+      async execute(input, call) {
+        const policy = { allow, maxBytes, headers: (await headers?.(call.run)) ?? {} };
+        return present(await send(input, policy, call), { input, policy, call });
+      },
+    },
+    settings,
+  );
+}
+
+function isWrite({ method = 'GET' }: Input): boolean {
+  return method !== 'GET';
+}
+
+async function send(input: Input, { allow, headers, maxBytes }: Policy, { signal }: Call): Promise<Reply> {
+  const { method = 'GET', body, content_type: contentType = 'application/json' } = input;
+  if (body && !isWrite(input)) throw new ToolError('A GET request cannot have a body.');
+  const { exchange } = await import('./exchange.js');
+
+  let url = URL.parse(input.url);
+  for (let redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
+    if (!url) throw new ToolError('That is not a full address. Give one such as https://example.com/page.');
+    const access = accessTo(url, allow, Object.keys(headers).length > 0);
+    const sent = new Headers({ 'user-agent': 'perdure', ...(body && { 'content-type': contentType }) });
+    if (access.sendsHeaders) for (const [name, value] of Object.entries(headers)) sent.set(name, value);
+
+    const request = { url, method, body: body || undefined, headers: Object.fromEntries(sent), access };
+    const reply = await exchange({ ...request, isWrite: isWrite(input), maxBytes, signal });
+    const location = REDIRECTS.has(reply.status) && reply.headers.get('location');
+    // A write goes only to the address that was asked for, and perhaps approved.
+    if (!location || isWrite(input)) return reply;
+    url = URL.parse(location, url.href);
+  }
+  throw new ToolError(`The address redirects more than ${MAX_REDIRECTS} times.`);
+}
+
+async function present(
+  reply: Reply,
+  { input, policy, call }: { input: Input; policy: Policy; call: Call },
+): Promise<string | Part[]> {
+  const { status, url, headers } = reply;
+  const content = await contentOf(reply, policy, call.signal).catch((error: unknown) => {
+    // Throwing would hide the status, and would say of a write that it did not happen.
+    if (isToolError(error) && (isWrite(input) || status >= 400)) return `[${error.message}]`;
+    throw error;
+  });
+  const shown = SHOWN_HEADERS.filter((name) => headers.get(name)).map((name) => `${name}: ${headers.get(name)}`);
+  const head = [`HTTP ${status} ${url}`, ...shown].join('\n');
+  const text = redact(typeof content === 'string' && content ? `${head}\n\n${content}` : head, policy.headers);
+  if (status < 400) return typeof content === 'string' ? text : [{ type: 'text', text }, content];
+
+  // After a 5xx nobody knows whether a write happened: a gateway may have given up on a server that went on.
+  const isFault = isWrite(input) ? status >= 500 : isTransient(status);
+  throw new (isFault ? Error : ToolError)(text.slice(0, MAX_ERROR_LENGTH));
+}
+
+async function contentOf(
+  { url, headers, body }: Reply,
+  { maxBytes }: Policy,
+  signal: AbortSignal,
+): Promise<string | MediaPart> {
+  if (!body) throw new ToolError(`The response is larger than the limit of ${megabytes(maxBytes)}.`);
+  if (isPdf(body)) return readPdf(body, signal);
+  const image = asImage(body);
+  if (image) return image;
+
+  const type = headers.get('content-type') ?? '';
+  const isHtml = /html/i.test(type);
+  const declarations = isHtml ? `${type} ${body.toString('latin1', 0, 1024)}` : type;
+  const text = await asText(body, /charset=["']?([\w-]+)/i.exec(declarations)?.[1]);
+  if (text === undefined) throw new ToolError('The response is not text, a PDF or an image that a model can see.');
+  return isHtml ? readHtml(text, url.href, signal) : text;
+}

@@ -1,0 +1,88 @@
+import { z } from 'zod';
+import { type Tool, ToolError } from '../../agent/tool.js';
+import type { Duration } from '../../protocol/duration.js';
+import { durationOption, functionOption, parseOptions } from '../../protocol/options.js';
+import { megabytes } from '../failures.js';
+import { builtIn, settingsShape, type ToolSettings } from '../settings.js';
+import { bubblewrap, monty, type Sandbox } from './sandboxes.js';
+
+export interface RunPythonOptions<Context = unknown> extends ToolSettings<Context> {
+  /** Default: `'monty'`, a subset of Python that needs no setup. `'bubblewrap'` is the system's CPython, on Linux. */
+  sandbox?: 'monty' | 'bubblewrap' | Sandbox;
+  /** Default: `'10s'`. */
+  timeout?: Duration;
+  /** In bytes. Default: 256 MB. */
+  maxMemory?: number;
+}
+
+const SANDBOXES = {
+  monty: {
+    run: monty,
+    description:
+      'This is a subset of Python, with no files, network or environment. ' +
+      'Import only math, json, re and datetime (which has no now() or today()). ' +
+      'There are no classes, yield, match or del. ' +
+      'Format with f-strings: str.format, % formatting and the "," format option are missing.',
+  },
+  bubblewrap: {
+    run: bubblewrap,
+    description: 'This is CPython, with an empty working directory and no network, threads or subprocesses.',
+  },
+};
+
+/** The tool's own limit comes this much before the loop's, so that the model still sees what was printed. */
+const GRACE_MS = 5000;
+const MAX_PRINTED_IN_ERROR = 4000;
+
+const runPythonOptions = z.strictObject({
+  ...settingsShape,
+  sandbox: z
+    .union([z.enum(['monty', 'bubblewrap']), functionOption<Sandbox>()], {
+      error: 'expected "monty", "bubblewrap" or a function',
+    })
+    .default('monty'),
+  timeout: durationOption.pipe(z.number().positive()).prefault('10s'),
+  maxMemory: z
+    .int()
+    .min(2 ** 24, 'give it in bytes, and at least 16 MB')
+    .default(2 ** 28),
+});
+
+/** `run_python`: runs code in a sandbox, and never outside one. */
+export function runPython<Context = unknown>(options: RunPythonOptions<Context> = {}): Tool {
+  const { sandbox, timeout, maxMemory, ...settings } = parseOptions('runPython()', runPythonOptions, options);
+  const { run, description } = typeof sandbox === 'string' ? SANDBOXES[sandbox] : { run: sandbox, description: '' };
+  const seconds = `${timeout / 1000} s`;
+  return builtIn(
+    {
+      name: 'run_python',
+      description: (
+        'Run Python. Gives stdout, stderr and the value of the last expression. Nothing is kept between calls. ' +
+        `The limits are ${seconds} and ${megabytes(maxMemory)} of memory. ${description}`
+      ).trim(),
+      input: z.object({ code: z.string().min(1) }),
+      effect: 'read',
+      timeout: timeout + GRACE_MS,
+      async execute({ code }, call) {
+        const limit = AbortSignal.timeout(timeout);
+        const signal = AbortSignal.any([call.signal, limit]);
+        const { failed, ...result } = await run(code, { signal, maxMemory }).catch((error: unknown) => {
+          if (!limit.aborted) throw error;
+          return { stdout: '', stderr: '', failed: true };
+        });
+        call.signal.throwIfAborted();
+        if (!failed) return result;
+
+        const reason = limit.aborted
+          ? `TimeoutError: the code was stopped at the time limit of ${seconds}.`
+          : tail(result.stderr) || 'The code exited with an error.';
+        throw new ToolError(result.stdout ? `${reason}\n\nstdout:\n${tail(result.stdout)}` : reason);
+      },
+    },
+    settings,
+  );
+}
+
+function tail(printed: string): string {
+  return (printed.length > MAX_PRINTED_IN_ERROR ? `…${printed.slice(-MAX_PRINTED_IN_ERROR)}` : printed).trimEnd();
+}

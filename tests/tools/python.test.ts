@@ -1,0 +1,99 @@
+import { chmodSync } from 'node:fs';
+import { runPython } from 'perdure/tools';
+import { afterEach, describe, expect, test, vi } from 'vitest';
+import { lacks } from '../support/programs.js';
+import { folderOf, invoke, refusal, serve } from './support.js';
+
+afterEach(() => vi.unstubAllEnvs());
+
+const python = (code: string, options = {}, call = {}) => invoke(runPython(options), 'run_python', { code }, call);
+
+for (const sandbox of ['monty', 'bubblewrap'] as const) {
+  describe.skipIf(sandbox === 'bubblewrap' && lacks('bwrap'))(sandbox, () => {
+    const run = (code: string, options = {}) => python(code, { sandbox, ...options });
+
+    test('gives what was printed and the last value, exactly', async () => {
+      expect(await run('print("é", 2)\n2 ** 32')).toEqual({ stdout: 'é 2\n', stderr: '', value: '4294967296' });
+      expect((await run('[2 ** 70, (1, "a"), {0.5: None}]')).value).toBe(
+        "[1180591620717411303424, (1, 'a'), {0.5: None}]",
+      );
+      expect(await run('for _ in range(900): print("x" * 999)')).toEqual({
+        stdout: `${'x'.repeat(999)}\n`.repeat(900),
+        stderr: '',
+      });
+    });
+
+    test('an exception comes with its line and what was printed', async () => {
+      await expect(run('print("so far")\n1 / 0')).rejects.toMatchObject(refusal(/line 2.*ZeroDivisionError.*so far/s));
+      await expect(run('1 +')).rejects.toMatchObject(refusal(/SyntaxError/));
+    });
+
+    test.each([
+      ['an endless loop', 'while True: pass', { timeout: 700 }, /time limit of 0.7 s/],
+      ['a huge power', '7 ** 40_000_000', { timeout: 700 }, /time limit of 0.7 s/],
+      ['a memory bomb', 'x = []\nwhile True: x.append("a" * 10**6 + str(len(x)))', {}, /MemoryError/],
+      [
+        'a value that is huge once written',
+        'a = ["x" * 10**4] * 1000\n[[a] * 1000] * 1000',
+        { maxMemory: 2 ** 26 },
+        /MemoryError/,
+      ],
+      ['endless recursion', 'def f(): f()\nf()', {}, /RecursionError/],
+      ['endless printing', 'while True: print("x" * 1000)', {}, /more than 1 MB of output/],
+    ])('%s ends with a clear error', async (_name, code, options, message) => {
+      await expect(run(code, options)).rejects.toMatchObject(refusal(message));
+    });
+
+    test("the worker's files, network and environment are out of reach", async () => {
+      const folder = folderOf({ 'secret.txt': 'hush' });
+      chmodSync(folder, 0o755);
+      const server = await serve((response) => response.end());
+      vi.stubEnv('WORKER_SECRET', 'hush');
+      await expect(run(`open("${folder}/secret.txt").read()`)).rejects.toMatchObject(
+        refusal(/NotImplemented|FileNotFound/),
+      );
+      await expect(run('import os\nos.environ["WORKER_SECRET"]')).rejects.toMatchObject(
+        refusal(/NotImplemented|KeyError/),
+      );
+      await expect(run(`import socket\nsocket.create_connection(("127.0.0.1", ${server.port}))`)).rejects.toMatchObject(
+        refusal(/ModuleNotFound|ConnectionRefused|unreachable/),
+      );
+    });
+
+    test('a cancelled call stops its code', async () => {
+      const running = python('while True: pass', { sandbox, timeout: '1h' }, { signal: AbortSignal.timeout(200) });
+      await expect(running).rejects.toMatchObject({ name: 'TimeoutError' });
+    });
+  });
+}
+
+describe.skipIf(lacks('bwrap'))('CPython', () => {
+  const run = (code: string) => python(code, { sandbox: 'bubblewrap', maxMemory: 2 ** 26 });
+
+  test('has the whole language and library', async () => {
+    const code =
+      'import sys, decimal\nclass A: x = decimal.Decimal("0.1")\nprint("careful", file=sys.stderr)\nstr(A.x * 3)';
+    expect(await run(code)).toEqual({ stdout: '', stderr: 'careful\n', value: "'0.3'" });
+  });
+
+  test('cannot get round the memory cap with processes, files or a new limit', async () => {
+    await expect(run('import os\nos.fork()')).rejects.toThrow(/BlockingIOError/);
+    await expect(run('for n in range(99): open(str(n), "wb").write(bytes(2**20))')).rejects.toThrow(/No space left/);
+    await expect(run('import resource\nresource.setrlimit(resource.RLIMIT_AS, (-1, -1))')).rejects.toThrow(
+      /not allowed/,
+    );
+  });
+});
+
+test('without bubblewrap the code does not run', async () => {
+  vi.stubEnv('PATH', folderOf({}));
+  await expect(python('1', { sandbox: 'bubblewrap' })).rejects.toMatchObject(refusal(/sandbox did not start/));
+});
+
+test("a user's own sandbox gets the code and the limits", async () => {
+  const sandbox = async (code: string, { maxMemory }: { maxMemory: number }) => ({
+    stdout: code,
+    stderr: `${maxMemory}`,
+  });
+  expect(await python('1', { sandbox })).toEqual({ stdout: '1', stderr: '268435456' });
+});
