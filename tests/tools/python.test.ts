@@ -17,6 +17,8 @@ for (const sandbox of ['monty', 'bubblewrap'] as const) {
       expect((await run('[2 ** 70, (1, "a"), {0.5: None}]')).value).toBe(
         "[1180591620717411303424, (1, 'a'), {0.5: None}]",
       );
+      expect((await run('-1e308 * 10')).value).toBe('-inf');
+      expect((await run('type(1)')).value).toContain("'int'");
       expect(await run('for _ in range(900): print("x" * 999)')).toEqual({
         stdout: `${'x'.repeat(999)}\n`.repeat(900),
         stderr: '',
