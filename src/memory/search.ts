@@ -5,7 +5,7 @@ import { embed, type Vector } from './embedding.js';
 import type { Knowledge } from './knowledge.js';
 import type { Match } from './passages.js';
 import { scorePassages } from './postings.js';
-import { rerank } from './rerank.js';
+import { byScore, rerank } from './rerank.js';
 import { ownSpaces } from './spaces.js';
 import { keyTermsOf } from './terms.js';
 import { dimensionsOf, nearestPassages, requirePgvector } from './vectors.js';
@@ -145,8 +145,4 @@ function fuse(rankings: Candidate[][], each: Search['each']): Candidate[] {
     else fused.set(key, candidate);
   }
   return [...fused.values()].sort(byScore);
-}
-
-function byScore(one: Match, other: Match): number {
-  return other.score - one.score;
 }
