@@ -4,7 +4,7 @@ export type Embedder = (texts: string[]) => Promise<number[][]>;
 export interface EpisodeOptions {
   /** How many past runs are shown. Default: 3. */
   limit?: number;
-  /** For all of them together. Default: 1,500. */
+  /** For all of them together. Default: 2,000. */
   maxTokens?: number;
 }
 

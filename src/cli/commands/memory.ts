@@ -1,0 +1,120 @@
+import { startServices } from '../../embedded/index.js';
+import { findFiles, readDocuments, type SourceFile, sourceOf } from '../../memory/files.js';
+import { Memory } from '../../memory/memory.js';
+import { isPerdureError, PerdureError } from '../../protocol/errors.js';
+import type { AddResult, Embedder, KnowledgeDocument } from '../../protocol/memory.js';
+import type { Scope } from '../../protocol/run.js';
+import { openDatabase } from '../../store/database.js';
+import { reportError } from '../exit.js';
+import { printJson, reserveStdout, stderr, stdout, styled } from '../terminal.js';
+
+interface Flags extends Scope {
+  /** A file of agents, one of which lends its embedder. */
+  from?: string;
+  agent?: string;
+  json?: boolean;
+}
+
+/** Small files are added together, which is far quicker, up to about this many bytes. */
+const GROUP_BYTES = 4 * 2 ** 20;
+
+export async function add(paths: string[], flags: Flags): Promise<void> {
+  const files = await findFiles(paths);
+  const counts = await withMemory(flags, (memory) => addFiles(memory, files));
+  if (flags.json) return printJson(counts);
+  const { added, replaced, unchanged, removed } = counts;
+  stdout.line(`Documents: ${added} added, ${replaced} replaced, ${unchanged} unchanged, ${removed} removed.`);
+}
+
+export async function search(words: string[], { limit, ...flags }: Flags & { limit?: number }): Promise<void> {
+  const hits = await withMemory(flags, (memory) => memory.search(words.join(' '), { limit }));
+  if (flags.json) return printJson(hits);
+  if (!hits.length) stderr.line('No document matches.');
+  for (const { id, title, text } of hits) stdout.line(styled('bold', id), '  ', styled('dim', title), `\n${text}\n`);
+}
+
+/** Takes documents' ids, and the paths of files that were added. */
+export async function remove(names: string[], flags: Flags): Promise<void> {
+  const removed = await withMemory(flags, async (memory) => {
+    const ofFiles = await memory.add([], { prune: names.map(sourceOf).filter(Boolean) });
+    return ofFiles.removed + (await memory.remove(names));
+  });
+  if (!removed) throw new PerdureError('not_found', 'No such document: give an id that "memory search" shows.');
+  if (flags.json) return printJson({ removed });
+  stdout.line(`Documents: ${removed} removed.`);
+}
+
+/** A file that cannot be read is reported and left as it was, and the others are still added. */
+async function addFiles(memory: Memory, files: SourceFile[]): Promise<AddResult> {
+  const { SingleBar } = (await import('cli-progress')).default;
+  const bar = new SingleBar({ format: 'Adding {bar} {percentage}% | {eta_formatted} left', clearOnComplete: true });
+  const counts: AddResult = { added: 0, replaced: 0, unchanged: 0, removed: 0 };
+  const refusals: unknown[] = [];
+  let bytesDone = 0;
+  bar.start(bytesOf(files), 0);
+  try {
+    for (const group of groupsOf(files)) {
+      const read = new Map<string, KnowledgeDocument[]>();
+      for (const file of group) {
+        try {
+          read.set(file.path, await readDocuments(file));
+        } catch (error) {
+          if (!isPerdureError(error)) throw error;
+          refusals.push(error);
+        }
+      }
+      const result = await memory.add([...read.values()].flat(), {
+        prune: [...read.keys()],
+        onProgress: (done, total) => bar.update(bytesDone + (bytesOf(group) * done) / total),
+      });
+      for (const name of Object.keys(counts) as (keyof AddResult)[]) counts[name] += result[name];
+      bytesDone += bytesOf(group);
+    }
+    return counts;
+  } finally {
+    bar.stop();
+    refusals.forEach(reportError);
+  }
+}
+
+function* groupsOf(files: SourceFile[]): Generator<SourceFile[]> {
+  let start = 0;
+  let bytes = 0;
+  for (const [index, file] of files.entries()) {
+    bytes += file.bytes;
+    if (bytes < GROUP_BYTES && index < files.length - 1) continue;
+    yield files.slice(start, index + 1);
+    [start, bytes] = [index + 1, 0];
+  }
+}
+
+function bytesOf(files: SourceFile[]): number {
+  return files.reduce((sum, { bytes }) => sum + bytes, 0);
+}
+
+/** Memory is all in Postgres, so with `DATABASE_URL` set these commands need no Temporal. */
+async function withMemory<Result>(flags: Flags, work: (memory: Memory) => Promise<Result>): Promise<Result> {
+  const embedder = await embedderOf(flags);
+  const services = process.env.DATABASE_URL ? undefined : await startServices();
+  try {
+    const database = await openDatabase(services?.databaseUrl ?? (process.env.DATABASE_URL as string));
+    const { tenant, user } = flags;
+    try {
+      return await work(new Memory(database, { tenant, user, embedder }));
+    } finally {
+      await database.close();
+    }
+  } finally {
+    await services?.stop();
+  }
+}
+
+async function embedderOf({ from, agent }: Flags): Promise<Embedder | undefined> {
+  if (from === undefined && agent !== undefined) throw new PerdureError('invalid', '--agent needs --from FILE.');
+  if (from === undefined) return undefined;
+  reserveStdout();
+  const { loadAgents, pickAgent } = await import('../agents-file.js');
+  const { name, memory } = pickAgent(await loadAgents(from), agent);
+  if (!memory?.embedder) stderr.line(`The agent "${name}" has no memory.embedder, so only text is used.`);
+  return memory?.embedder;
+}

@@ -1,0 +1,95 @@
+import { expect, test } from 'vitest';
+import { eraseMemory } from '../../src/memory/erase.js';
+import { Memory } from '../../src/memory/memory.js';
+import { memoryTools } from '../../src/memory/tools.js';
+import { idsOf, topicEmbedder, useDatabase } from './support.js';
+
+const context = useDatabase();
+const embedder = topicEmbedder([/secret|hidden/, /other/]);
+
+const SCOPES = {
+  nobody: {},
+  loneAnn: { user: 'ann' },
+  north: { tenant: 'north' },
+  northAnn: { tenant: 'north', user: 'ann' },
+  northBob: { tenant: 'north', user: 'bob' },
+  southAnn: { tenant: 'south', user: 'ann' },
+};
+type Name = keyof typeof SCOPES;
+const NAMES = Object.keys(SCOPES) as Name[];
+const memoryOf = (name: Name) => new Memory(context.database, { ...SCOPES[name], embedder });
+
+async function fill() {
+  for (const name of NAMES) {
+    await memoryOf(name).add([{ id: name, text: `secret ${name}` }]);
+    await memoryOf(name).remember({ entity: 'user', key: 'secret', value: name });
+  }
+}
+
+async function holders() {
+  const held = [];
+  for (const name of NAMES) {
+    const hasFacts = (await memoryOf(name).recall()).length > 0;
+    expect(idsOf(await memoryOf(name).search('secret')).includes(name)).toBe(hasFacts);
+    if (hasFacts) held.push(name);
+  }
+  return held;
+}
+
+function toolNamed(name: string) {
+  const tools = memoryTools(context.database, { facts: true, knowledge: true, embedder });
+  return tools.find((tool) => tool.name === name) ?? expect.unreachable();
+}
+
+test.each<[Name, Name[]]>([
+  ['nobody', ['nobody']],
+  ['loneAnn', ['loneAnn', 'nobody']],
+  ['north', ['north']],
+  ['northAnn', ['north', 'northAnn']],
+  ['southAnn', ['southAnn']],
+])('%s reaches only their own facts, and the documents of %j', async (name, visible) => {
+  await fill();
+  const call = SCOPES[name] as never;
+  for (const query of ['secret', 'hidden']) {
+    expect(idsOf(await memoryOf(name).search(query, { limit: 100 })).sort()).toEqual(visible);
+    const { passages } = (await toolNamed('search_knowledge').execute({ query }, call)) as {
+      passages: { source: string }[];
+    };
+    expect(passages.map(({ source }) => source).sort()).toEqual(visible);
+  }
+  expect(await toolNamed('recall_facts').execute({}, call)).toEqual({
+    facts: [{ entity: 'user', key: 'secret', value: name }],
+  });
+
+  await toolNamed('forget_facts').execute({ entity: 'user' }, call);
+  expect(await memoryOf(name).remove(NAMES)).toBe(1);
+  expect(await holders()).toEqual(NAMES.filter((other) => other !== name));
+});
+
+test('the model cannot name a scope', async () => {
+  const inputs = {
+    remember_fact: { entity: 'user', key: 'a', value: 'b' },
+    recall_facts: {},
+    forget_facts: { entity: 'user' },
+    search_knowledge: { query: 'secret' },
+  };
+  for (const [name, input] of Object.entries(inputs)) {
+    expect(await toolNamed(name).input.check(input)).toMatchObject({ ok: true });
+    expect(await toolNamed(name).input.check({ ...input, user: 'bob' })).toMatchObject({ ok: false });
+    expect(await toolNamed(name).input.check({ ...input, tenant: 'south' })).toMatchObject({ ok: false });
+  }
+});
+
+test('erasing takes a user or a tenant, and leaves no row of theirs', async () => {
+  await fill();
+  await expect(eraseMemory(context.database, {})).rejects.toThrow('give a tenant, a user or both');
+  await eraseMemory(context.database, { user: 'ann' });
+  expect(await holders()).toEqual(['nobody', 'north', 'northAnn', 'northBob', 'southAnn']);
+  await eraseMemory(context.database, { tenant: 'north', user: 'ann' });
+  expect(await holders()).toEqual(['nobody', 'north', 'northBob', 'southAnn']);
+  await eraseMemory(context.database, { tenant: 'north' });
+  expect(await holders()).toEqual(['nobody', 'southAnn']);
+  for (const table of ['documents', 'passages', 'postings', 'vectors_2']) {
+    expect(await context.database.query(`select distinct collection from perdure.${table}`)).toHaveLength(2);
+  }
+});
