@@ -103,21 +103,23 @@ export async function nearestPassages(
   transaction: Queryable,
   { collection, space, vector, limit }: Neighbourhood,
 ): Promise<Match[]> {
-  const nearest = (order: string): Promise<Match[]> =>
+  const nearest = (clauses: string): Promise<Match[]> =>
     transaction.query(
-      `select collection, number, -(embedding <#> $3::halfvec) as score from ${tableOf(space)}
-       where collection = $1 and space = $2 order by ${order} limit $4`,
+      `select collection, number, -(embedding <#> $3::halfvec) as score from ${tableOf(space)} ${clauses} limit $4`,
       [collection.id, space, literalOf(vector), limit],
     );
-  if (collection.passages > MAX_SCANNED_PASSAGES) {
-    // All owners share the index, so the scan must go on past others' vectors. The settings end with the transaction.
+  const owned = 'collection = $1 and space = $2';
+  if (collection.passages > MAX_SCANNED_PASSAGES && dimensionsOf(space) <= MAX_INDEXED_DIMENSIONS) {
+    // All owners share the index, so its scan must go on past others' vectors. The planner underrates the cost of
+    // comparing vectors, so it is left no other way: "is true" hides the primary key. The settings are the transaction's.
     await transaction.query(
-      `select set_config('hnsw.iterative_scan', 'relaxed_order', true), set_config('hnsw.ef_search', '100', true)`,
+      `select set_config('hnsw.iterative_scan', 'relaxed_order', true), set_config('hnsw.ef_search', '100', true),
+         set_config('enable_seqscan', 'off', true)`,
     );
-    const indexed = await nearest('embedding <#> $3::halfvec');
+    const indexed = await nearest(`where (${owned}) is true order by embedding <#> $3::halfvec`);
     if (indexed.length === limit) return indexed;
   }
-  return nearest('score desc');
+  return nearest(`where ${owned} order by score desc`);
 }
 
 async function lockSchema(transaction: Queryable): Promise<void> {

@@ -1,5 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { expect, test } from 'vitest';
+import { type Collection, visibleCollections } from '../../src/memory/collections.js';
+import { nearestPassages } from '../../src/memory/vectors.js';
 import { idsOf, topicEmbedder, useDatabase } from './support.js';
 
 const context = useDatabase();
@@ -46,13 +48,14 @@ test.each([
   expect(idsOf(await changed.search('feline'))).toEqual(['cat']);
 });
 
-test('a collection too large to scan is searched among its own vectors only', async () => {
+test('a collection too large to scan is searched by the index, among its own vectors only', async () => {
   const embedder = async (texts: string[]) =>
     texts.map((text) => {
       const angle = Number(/[\d.]+/.exec(text)) / 1000;
       return [Math.cos(angle), Math.sin(angle), Math.cos(angle * 9), Math.sin(angle * 9), 0, 0];
     });
-  const store = memory({ embedder });
+  const tenant = randomUUID();
+  const store = memory({ tenant, embedder });
   await store.add(Array.from({ length: 2100 }, (_, index) => ({ id: `${index}`, text: `n${index}` })));
   await memory({ embedder }).add(
     Array.from({ length: 150 }, (_, index) => ({ id: `x${index}`, text: `n3000.${index}` })),
@@ -60,6 +63,16 @@ test('a collection too large to scan is searched among its own vectors only', as
   const near = idsOf(await store.search('q1500'));
   expect(near.map((id) => Math.abs(Number(id) - 1500) < 10)).toEqual(Array(5).fill(true));
   expect(idsOf(await store.search('q3000')).map((id) => /^\d+$/.test(id))).toEqual(Array(5).fill(true));
+
+  const [collection] = (await visibleCollections(context.database, [tenant, ''])) as [Collection];
+  const vector = Float32Array.of(1, 0, 0, 0, 0, 0);
+  await context.database.transaction(async (transaction) => {
+    const scans = () =>
+      transaction.query(`select pg_stat_get_xact_numscans('perdure.vectors_6_embedding_idx'::regclass)`);
+    const before = await scans();
+    await nearestPassages(transaction, { collection, space: collection.spaces[0] as string, vector, limit: 5 });
+    expect(await scans()).not.toEqual(before);
+  });
 });
 
 test.each([3072, 4096])('vectors of %i dimensions work', async (size) => {
