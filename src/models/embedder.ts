@@ -1,0 +1,82 @@
+import type { OpenAI } from 'openai';
+import { z } from 'zod';
+import { messageOf } from '../protocol/errors.js';
+import type { Embedder } from '../protocol/memory.js';
+import { parseOptions } from '../protocol/options.js';
+import { defaultKey, findEndpoint, usableKey } from './endpoint.js';
+import { ProviderFault, sortFault, unavailable } from './errors.js';
+import { type ConnectionOptions, connectionFields, idOption } from './options.js';
+import { loadOpenAI, rootCause } from './sdk.js';
+
+export interface EmbedderOptions extends ConnectionOptions {
+  /** Default: as for `openai()`. */
+  apiKey?: string;
+  /** Shortens the vectors, from `text-embedding-3` on. */
+  dimensions?: number;
+  /** The most texts in one request. Default: 2,048, which is OpenAI's limit. */
+  batchSize?: number;
+}
+
+/** OpenAI's limit is in tokens, and a token is at least a byte. */
+const MAX_BATCH_BYTES = 300_000;
+
+const embedderOptions = z.strictObject({
+  ...connectionFields,
+  apiKey: z.string().optional(),
+  dimensions: z.int().positive().optional(),
+  batchSize: z.int().positive().default(2048),
+});
+
+/** Embeds with OpenAI, or with any server that speaks its API. Vectors compare only with others of the same `id`. */
+export function openaiEmbedder(
+  id = 'text-embedding-3-small',
+  options: EmbedderOptions = {},
+): Embedder & { readonly id: string } {
+  const model = parseOptions('openaiEmbedder()', idOption, id);
+  const settings = parseOptions(`openaiEmbedder("${model}")`, embedderOptions, options);
+  const { dimensions, fetch } = settings;
+  const endpoint = findEndpoint('openai', model, settings);
+
+  async function embedBatch(client: OpenAI, input: string[]): Promise<number[][]> {
+    // The SDK's default is base64, which some compatible servers lack.
+    const reply = await client.embeddings.create({ model, input, dimensions, encoding_format: 'float' });
+    if (!reply.data) throw new ProviderFault(reply);
+    if (reply.data.length !== input.length) throw new Error(`it gave ${reply.data.length} of ${input.length} vectors`);
+    return reply.data.toSorted((a, b) => (a.index ?? 0) - (b.index ?? 0)).map(({ embedding }) => embedding);
+  }
+
+  async function embed(texts: string[]): Promise<number[][]> {
+    const key = usableKey(endpoint, settings.apiKey ?? defaultKey(endpoint));
+    // A client may embed outside any run, where nothing else would retry.
+    const client = (await loadOpenAI())({ endpoint, key, fetch, maxRetries: 2, timeout: 60_000 });
+    const vectors: number[][] = [];
+    try {
+      for (const batch of batches(texts, settings.batchSize)) vectors.push(...(await embedBatch(client, batch)));
+    } catch (error) {
+      const attempt = { endpoint, key, begun: false };
+      throw error instanceof ProviderFault
+        ? sortFault(error, attempt)
+        : unavailable(messageOf(rootCause(error)), attempt);
+    }
+    return vectors;
+  }
+
+  return Object.assign(embed, { id: dimensions ? `${model}@${dimensions}` : model });
+}
+
+function* batches(texts: string[], size: number): Generator<string[]> {
+  let batch: string[] = [];
+  let bytes = 0;
+  for (const text of texts) {
+    // The API refuses an empty text, and half a character.
+    const input = text.toWellFormed() || ' ';
+    const length = Buffer.byteLength(input);
+    if (batch.length === size || (batch.length > 0 && bytes + length > MAX_BATCH_BYTES)) {
+      yield batch;
+      [batch, bytes] = [[], 0];
+    }
+    batch.push(input);
+    bytes += length;
+  }
+  if (batch.length > 0) yield batch;
+}

@@ -1,0 +1,68 @@
+import { PerdureError } from '../protocol/errors.js';
+import { ModelError } from '../protocol/model.js';
+import { parseOptions } from '../protocol/options.js';
+import { type ConnectionOptions, connectionFields } from './options.js';
+import { providerAt } from './price-list.js';
+
+export type Vendor = 'openai' | 'anthropic';
+
+const DEFAULT_URLS: Record<Vendor, string> = {
+  openai: 'https://api.openai.com/v1',
+  anthropic: 'https://api.anthropic.com',
+};
+
+const LOOPBACK = /^(localhost|127(\.\d+){3}|\[::1\])$/;
+
+/** Where one model's requests go. */
+export interface Endpoint {
+  vendor: Vendor;
+  modelId: string;
+  baseURL: string;
+  /** All of the URL that messages show, since the rest may hold a secret. */
+  host: string;
+  /** The price list's id for the host. Undefined for a gateway or a local server. */
+  provider: string | undefined;
+  headers: Record<string, string>;
+  /** The variable that holds the key, if this host is one that it may be sent to. */
+  keyVariable: string | undefined;
+}
+
+export function findEndpoint(vendor: Vendor, modelId: string, options: ConnectionOptions): Endpoint {
+  const prefix = vendor.toUpperCase();
+  const urlVariable = `${prefix}_BASE_URL`;
+  const inherited = process.env[urlVariable]?.trim();
+  const baseURL =
+    options.baseURL || parseOptions(urlVariable, connectionFields.baseURL, inherited) || DEFAULT_URLS[vendor];
+  const { host, hostname } = new URL(baseURL);
+  // One file often names several providers, and OpenAI's key must not go to the others.
+  const ownHost = [inherited, DEFAULT_URLS[vendor]].some((url) => url && URL.parse(url)?.host === host);
+  const keyVariable = ownHost || LOOPBACK.test(hostname) ? `${prefix}_API_KEY` : undefined;
+  const provider = providerAt(baseURL);
+  return { vendor, modelId, baseURL, host, provider, headers: options.headers ?? {}, keyVariable };
+}
+
+export function defaultKey({ keyVariable }: Endpoint): string | undefined {
+  return keyVariable && process.env[keyVariable];
+}
+
+export function howToSetKey({ keyVariable }: Endpoint): string {
+  return keyVariable ? `set ${keyVariable} or pass apiKey` : 'pass apiKey';
+}
+
+/** The key as it is sent, or undefined for a server that may need none. */
+export function usableKey(endpoint: Endpoint, given: string | undefined): string | undefined {
+  const key = given?.trim() || undefined;
+  const signedByHeader = Object.keys(endpoint.headers).some((name) => /authorization|api-key/i.test(name));
+  if (key ? /^[ -~]+$/.test(key) : !endpoint.provider || signedByHeader) return key;
+  const problem = key ? 'an API key with characters that no key holds' : 'no API key';
+  const message = `Model "${endpoint.modelId}" has ${problem} for ${endpoint.host}: ${howToSetKey(endpoint)}.`;
+  throw new ModelError('authentication_failed', message);
+}
+
+export function checkKey(endpoint: Endpoint, given: string | undefined): void {
+  try {
+    usableKey(endpoint, given);
+  } catch (error) {
+    throw new PerdureError('invalid', (error as ModelError).message);
+  }
+}

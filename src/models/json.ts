@@ -1,0 +1,38 @@
+export type Fields = Record<string, unknown>;
+
+export function isFields(value: unknown): value is Fields {
+  return typeof value === 'object' && value !== null && !Array.isArray(value);
+}
+
+/** Undefined unless the text is a JSON object. */
+export function parseFields(text: string): Fields | undefined {
+  try {
+    const value: unknown = JSON.parse(text);
+    return isFields(value) ? value : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+/** JSON without half characters, which a tool can produce by cutting a string, and which providers refuse. */
+export function toJson(value: unknown): string {
+  const json = JSON.stringify(value);
+  if (!json.includes('\\ud')) return json;
+  return JSON.stringify(value, (_key, inner) => (typeof inner === 'string' ? inner.toWellFormed() : inner));
+}
+
+/** Objects are merged and lists are joined. Any other value of `theirs` wins. */
+export function mergeFields(ours: Fields, theirs: Fields): Fields {
+  const merged = { ...ours };
+  for (const [key, value] of Object.entries(theirs)) {
+    const own = ours[key];
+    if (isFields(own) && isFields(value)) merged[key] = mergeFields(own, value);
+    else merged[key] = Array.isArray(own) && Array.isArray(value) ? [...new Set([...own, ...value])] : value;
+  }
+  return merged;
+}
+
+/** Undefined when no field has a value, so that an empty group stays out of a request. */
+export function unlessEmpty(fields: Fields): Fields | undefined {
+  return Object.values(fields).some((value) => value !== undefined) ? fields : undefined;
+}

@@ -1,0 +1,110 @@
+import { z } from 'zod';
+import type { Duration } from '../protocol/duration.js';
+import { durationOption, functionOption } from '../protocol/options.js';
+import type { RunInfo } from '../protocol/run.js';
+
+const EFFORTS = ['none', 'minimal', 'low', 'medium', 'high', 'xhigh', 'max'] as const;
+export type Effort = (typeof EFFORTS)[number];
+
+export interface Reasoning {
+  effort?: Effort;
+  /** Ask for a summary of the reasoning. OpenAI gives one only to verified organisations. */
+  summary?: boolean;
+  /** Claude's fixed thinking budget, at least 1,024. */
+  budgetTokens?: number;
+}
+
+/** USD per million tokens. */
+export interface Price {
+  input: number;
+  output: number;
+  /** Default: `input`. */
+  cachedInput?: number;
+  /** Default: `input`. */
+  cacheWrite?: number;
+}
+
+export type Fetch = (url: string | URL | Request, init?: RequestInit) => Promise<Response>;
+export type KeyOfRun = (run: RunInfo) => string | Promise<string>;
+
+export interface ConnectionOptions {
+  /** As the provider's SDK takes it. Default: `OPENAI_BASE_URL` or `ANTHROPIC_BASE_URL`, or else the provider's own. */
+  baseURL?: string;
+  headers?: Record<string, string>;
+  /** Sends the requests. A proxy needs none: undici's global dispatcher is honoured. */
+  fetch?: Fetch;
+}
+
+export interface ModelOptions extends ConnectionOptions {
+  /** Default: `OPENAI_API_KEY` or `ANTHROPIC_API_KEY`, unless the `baseURL` option names another remote host. */
+  apiKey?: string | KeyOfRun;
+  /** Tokens. Default: from the price list, or else 128,000. */
+  contextWindow?: number;
+  /** The cap on one reply, reasoning included. */
+  maxOutputTokens?: number;
+  temperature?: number;
+  reasoning?: Effort | Reasoning;
+  /** Overrides the price list. */
+  price?: Price;
+  /** Default: true. */
+  stream?: boolean;
+  /** How long the provider may stay silent before the attempt fails. Default: 5 minutes, or 15 without `stream`. */
+  idleTimeout?: Duration;
+  /** More fields for each request. Objects are merged into ours, lists are added to ours, and `undefined` removes. */
+  body?: Record<string, unknown>;
+}
+
+/** Setting one of these would break the transcript, or lift a cap that a budget relies on. */
+const OWN_FIELDS = [
+  ...['model', 'input', 'messages', 'instructions', 'system', 'previous_response_id', 'conversation', 'tool_choice'],
+  ...['stream', 'background', 'n', 'max_tokens', 'max_completion_tokens', 'max_output_tokens'],
+];
+
+const LONGEST_TIMER_MS = 2 ** 31 - 1;
+
+const rate = z.number().nonnegative();
+
+export const idOption = z.string('expected a model id').trim().min(1, 'expected a model id');
+
+export const connectionFields = {
+  baseURL: z
+    .url({ protocol: /^https?$/, error: 'expected an http or https URL' })
+    .or(z.literal(''))
+    .optional(),
+  headers: z
+    .record(z.string().regex(/^[\w!#$%&'*+.^`|~-]+$/), z.string().regex(/^[\t -~]*$/, 'expected one line of ASCII'))
+    .optional(),
+  fetch: functionOption<Fetch>().optional(),
+};
+
+export const modelOptions = z.strictObject({
+  ...connectionFields,
+  apiKey: z.union([z.string(), functionOption<KeyOfRun>()], 'expected a string or a function of the run').optional(),
+  contextWindow: z.int().positive().optional(),
+  maxOutputTokens: z.int().positive().optional(),
+  temperature: z.number().min(0).max(2).optional(),
+  reasoning: z
+    .preprocess(
+      (value) => (typeof value === 'string' ? { effort: value } : value),
+      z.strictObject({
+        effort: z.enum(EFFORTS).optional(),
+        summary: z.boolean().optional(),
+        budgetTokens: z.int().min(1024).optional(),
+      }),
+    )
+    .optional(),
+  price: z
+    .strictObject({ input: rate, output: rate, cachedInput: rate.optional(), cacheWrite: rate.optional() })
+    .optional(),
+  stream: z.boolean().default(true),
+  idleTimeout: durationOption.pipe(z.number().positive().max(LONGEST_TIMER_MS)).optional(),
+  body: z
+    .record(z.string(), z.unknown())
+    .superRefine((body, context) => {
+      const own = OWN_FIELDS.find((field) => field in body);
+      if (own) context.addIssue(`Perdure writes "${own}" itself, so use its own option for it, if it has one`);
+    })
+    .default({}),
+});
+
+export type Settings = z.output<typeof modelOptions> & { id: string };

@@ -1,0 +1,81 @@
+import { messageOf } from '../protocol/errors.js';
+import { isModelError, type ModelRequest } from '../protocol/model.js';
+import type { Endpoint } from './endpoint.js';
+import { type Attempt, ProviderFault, sortFault, unavailable } from './errors.js';
+import { loadLeanFetch } from './lean-fetch.js';
+import type { Settings } from './options.js';
+import { receive } from './receive.js';
+import { type Client, loadAnthropic, loadOpenAI, rootCause } from './sdk.js';
+import type { Reading, Wire } from './wire.js';
+
+const STREAM_IDLE_MS = 5 * 60_000;
+const WHOLE_IDLE_MS = 15 * 60_000;
+const HEADERS = { 'content-type': 'application/json' };
+
+interface Exchange extends Pick<ModelRequest, 'signal' | 'onText'> {
+  body: Uint8Array;
+  key: string | undefined;
+}
+
+/** Sends one request and reads its reply. It fails with a `ModelError`, or with the reason of an aborted signal. */
+export class Transport {
+  readonly #idleMs: number;
+  #connect: Promise<(key: string | undefined) => Client> | undefined;
+  #latest: { key: string | undefined; client: Client } | undefined;
+
+  constructor(
+    private readonly wire: Wire,
+    private readonly endpoint: Endpoint,
+    private readonly settings: Settings,
+  ) {
+    this.#idleMs = settings.idleTimeout ?? (settings.stream ? STREAM_IDLE_MS : WHOLE_IDLE_MS);
+  }
+
+  async send({ body, key, signal, onText }: Exchange): Promise<Reading> {
+    const { wire, endpoint, settings } = this;
+    const client = await this.#clientFor(key);
+    signal.throwIfAborted();
+    const attempt: Attempt = { endpoint, key, begun: false };
+    const connection = new AbortController();
+    const hangUp = (): void => connection.abort();
+    const idle = setTimeout(hangUp, this.#idleMs);
+    signal.addEventListener('abort', hangUp);
+    try {
+      const options = { body, headers: HEADERS, signal: connection.signal };
+      const response = await client.post(wire.path, options).asResponse();
+      idle.refresh();
+      // Without a stream, the provider has done all its work by now.
+      attempt.begun = !settings.stream;
+      return await receive(response, { wire, attempt, onText, onChunk: () => idle.refresh(), hangUp });
+    } catch (error) {
+      const stalled = connection.signal.aborted;
+      hangUp();
+      signal.throwIfAborted();
+      if (isModelError(error)) throw error;
+      if (error instanceof ProviderFault) throw sortFault(error, attempt);
+      if (!stalled) throw unavailable(messageOf(rootCause(error)), attempt);
+      const problem = `it sent nothing for ${this.#idleMs / 1000} s; raise idleTimeout if the model needs longer`;
+      throw unavailable(problem, { ...attempt, begun: attempt.begun || !settings.stream });
+    } finally {
+      clearTimeout(idle);
+      signal.removeEventListener('abort', hangUp);
+    }
+  }
+
+  async #clientFor(key: string | undefined): Promise<Client> {
+    this.#connect ??= this.#load();
+    const connect = await this.#connect;
+    if (!this.#latest || this.#latest.key !== key) this.#latest = { key, client: connect(key) };
+    return this.#latest.client;
+  }
+
+  async #load(): Promise<(key: string | undefined) => Client> {
+    const { endpoint, settings } = this;
+    const [create, fetch] = await Promise.all([
+      endpoint.vendor === 'openai' ? loadOpenAI() : loadAnthropic(),
+      settings.fetch ?? loadLeanFetch(),
+    ]);
+    // Ours is the earlier of two timers of one length, so it is the one that fires.
+    return (key) => create({ endpoint, key, fetch, maxRetries: 0, timeout: this.#idleMs });
+  }
+}
