@@ -24,11 +24,11 @@ export function isPdf(bytes: Buffer): boolean {
   return bytes.toString('latin1', 0, 5) === '%PDF-';
 }
 
-/** Gives nothing for bytes that are not text. */
+/** Gives nothing for bytes that are not text, by Git's test: a NUL near the start. */
 export async function asText(bytes: Buffer, charset?: string): Promise<string | undefined> {
   const { decodeText } = await import('../documents/text.js');
   const text = decodeText(bytes, charset);
-  return text.includes('\0') ? undefined : text;
+  return text.slice(0, 8000).includes('\0') ? undefined : text;
 }
 
 export async function readPdf(bytes: Buffer, signal: AbortSignal): Promise<string> {

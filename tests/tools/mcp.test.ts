@@ -145,3 +145,12 @@ test('a child server gets only its own environment, gives images, and is started
 test('a command that does not exist is named', async () => {
   await expect(namesIn(connect({ command: 'no-such-server' }))).rejects.toMatchObject(fault(/no-such-server ENOENT/));
 });
+
+test('closing does not wait for a server that never answers', async () => {
+  const server = await serve(() => {});
+  const toolset = mcp({ url: server.url });
+  const listing = expect(namesIn(toolset)).rejects.toMatchObject(fault(/no connection could be made/));
+  await expect.poll(() => server.requests).toHaveLength(1);
+  await toolset.close?.();
+  await listing;
+}, 30_000);

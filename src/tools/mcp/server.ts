@@ -32,7 +32,7 @@ const NEVER_MS = 2 ** 31 - 1;
 class Undelivered extends Error {}
 
 export class Server {
-  #client?: Promise<Client>;
+  #connection?: { client: Client; ready: Promise<Client> };
   #listing?: { tools: Promise<ServerTool[]>; expires: number };
   #requests = 0;
   readonly #idle: NodeJS.Timeout;
@@ -78,7 +78,7 @@ export class Server {
 
   async close(): Promise<void> {
     clearTimeout(this.#idle);
-    const client = await this.#client?.catch(() => undefined);
+    const client = this.#connection?.client;
     if (client?.transport instanceof StreamableHTTPClientTransport) {
       const giveUp = setTimeout(() => void client.close(), 1000);
       await client.transport.terminateSession().catch(() => {});
@@ -90,12 +90,11 @@ export class Server {
   async #request<Result>(send: (client: Client) => Promise<Result>): Promise<Result> {
     this.#requests++;
     try {
-      const connecting = this.#connect();
-      const client = await connecting;
+      const client = await this.#connect();
       return await send(client).catch(async (error: unknown) => {
         // A restarted server refuses the old session before acting, with 404 by the protocol and often 400 in practice.
         if (!(error instanceof StreamableHTTPError && (error.code === 404 || error.code === 400))) throw error;
-        this.#forget(connecting);
+        this.#forget(client);
         return send(await this.#connect());
       });
     } finally {
@@ -105,26 +104,26 @@ export class Server {
   }
 
   #connect(): Promise<Client> {
-    if (this.#client) return this.#client;
+    if (this.#connection) return this.#connection.ready;
     const client = new Client({ name: 'perdure', version: '1' });
-    const connecting: Promise<Client> = client.connect(transportTo(this.target)).then(
+    const ready = client.connect(transportTo(this.target)).then(
       () => watch(client),
       (cause: unknown) => {
-        this.#forget(connecting);
+        this.#forget(client);
         throw new Undelivered(`no connection could be made (${reasonOf(cause)})`, { cause });
       },
     );
-    client.onclose = () => this.#forget(connecting);
+    client.onclose = () => this.#forget(client);
     client.setNotificationHandler(ToolListChangedNotificationSchema, () => {
       this.#listing = undefined;
     });
-    this.#client = connecting;
-    return connecting;
+    this.#connection = { client, ready };
+    return ready;
   }
 
-  #forget(connection: Promise<Client>): void {
-    if (this.#client !== connection) return;
-    this.#client = undefined;
+  #forget(client: Client): void {
+    if (this.#connection?.client !== client) return;
+    this.#connection = undefined;
     this.#listing = undefined;
   }
 
