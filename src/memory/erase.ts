@@ -20,6 +20,6 @@ export async function eraseMemory(database: Database, { tenant, user }: Scope): 
       collections.map(({ id }) => id),
     ]);
     await transaction.query(`delete from perdure.facts where ${OWNED}`, owner);
-    await transaction.query(`delete from perdure.episodes where ${OWNED}`, owner);
+    await transaction.query(`delete from perdure.past_runs where ${OWNED}`, owner);
   });
 }

@@ -58,7 +58,7 @@ create table perdure.postings (
 );
 alter table perdure.postings alter entries set storage external;
 
-create table perdure.episodes (
+create table perdure.past_runs (
   run         text primary key references perdure.runs on delete cascade,
   ordinal     bigint generated always as identity unique,
   tenant      text not null,
@@ -67,10 +67,10 @@ create table perdure.episodes (
   task        text not null,                    -- its start
   terms       text[] not null
 );
-create index on perdure.episodes (tenant, user_id);
+create index on perdure.past_runs (tenant, user_id);
 
 create table perdure.episode_terms (
-  episode bigint not null references perdure.episodes (ordinal) on delete cascade,
+  episode bigint not null references perdure.past_runs (ordinal) on delete cascade,
   term    bigint not null,                      -- hashed with the tenant, user and agent
   primary key (term, episode)
 );
