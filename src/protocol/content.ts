@@ -43,3 +43,30 @@ export function excerpt(text: string, length: number): string {
     .trim();
   return (line.length > length ? `${line.slice(0, length - 1)}…` : line).toWellFormed();
 }
+
+/** Whether a tool's output is a list of parts and nothing more, so that reading it as one drops no field. */
+export function isParts(value: unknown): value is Part[] {
+  return Array.isArray(value) && value.length > 0 && value.every(isPart);
+}
+
+function isPart(value: unknown): boolean {
+  const { type, text, mediaType, data, name, ...rest } = Object(value) as Record<string, unknown>;
+  if (Object.keys(rest).length) return false;
+  if (type === 'text') return typeof text === 'string' && (mediaType ?? data ?? name) === undefined;
+  return (type === 'image' || type === 'file') && typeof mediaType === 'string' && typeof data === 'string';
+}
+
+/** A tool's output as a model reads it. */
+export function partsOf(output: Json): Part[] {
+  if (isParts(output)) return output;
+  return textParts(typeof output === 'string' ? output : JSON.stringify(output));
+}
+
+/** A call's arguments, or `undefined` if they are not JSON. Providers send nothing, or `null`, for no arguments. */
+export function parseArguments(text: string): Json | undefined {
+  try {
+    return (JSON.parse(text.trim() || '{}') as Json) ?? {};
+  } catch {
+    return undefined;
+  }
+}

@@ -64,6 +64,7 @@ export type Reason =
   | 'unknown_price'
   | 'unknown_agent'
   | 'invalid_start'
+  | 'too_large'
   | 'agent_error';
 
 /** How a run ended without an answer. */

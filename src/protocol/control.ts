@@ -1,0 +1,168 @@
+// What passes between the workflow and its activities, and so what Temporal stores:
+// counters, names, hashes and journal positions. Content appears only inline, or as a preview.
+import type { Limit, Limits, OnLimit } from './budget.js';
+import type { Content } from './content.js';
+import type { StopCode } from './journal.js';
+import type { CallStatus, Pending, Reason, RunResult, StartOptions, Status } from './run.js';
+import type { Usage } from './usage.js';
+
+export const WORKFLOW_TYPE = 'agentRun';
+export const DEFAULT_TASK_QUEUE = 'perdure';
+export const WAKE_SIGNAL = 'wake';
+export const AGENT_ATTRIBUTE = 'PerdureAgent';
+
+/** Long enough to replay a history on a busy worker, and short, since recovery from a kill waits for it. */
+export const WORKFLOW_TASK_TIMEOUT_MS = 5000;
+
+/** The type of the failure by which an activity ends the run. Its one detail is a `StopCode`. */
+export const STOP_FAILURE = 'Stop';
+/** The type of the failure that asks for another attempt. Its one detail is the delay in milliseconds. */
+export const RETRY_FAILURE = 'Retry';
+/** The type of the failure of a failed run's workflow. Its one detail is a `Report`. */
+export const RUN_FAILURE = 'RunFailed';
+
+/** How a plain Temporal client, or a parent workflow, starts a run. */
+export interface InlineStart extends Omit<StartOptions, 'id'> {
+  agent: string;
+  task: Content;
+}
+
+export type Start = InlineStart | { agent: string; stored: true } | { agent: string; schedule: string };
+
+/** Says that the journal has news. With no `call`, every waiting call looks. */
+export interface Wake {
+  /** The `seq` of a message. */
+  message?: number;
+  call?: string;
+}
+
+export interface Settings {
+  agent: string;
+  onLimit: OnLimit;
+  loopGuard: false | { repeats?: number; failures?: number };
+  local: boolean;
+  onWaiting: boolean;
+  onFinish: boolean;
+  stepsPerHistory: number;
+  /** Whether the namespace has the agent search attribute. */
+  indexed: boolean;
+  /** The task. */
+  preview?: string;
+}
+
+export interface Spend {
+  tokens: number;
+  cost: number;
+}
+
+/** What the journal has charged the run so far. Being a total, it is safe to hear twice or out of order. */
+export interface Tally extends Spend {
+  /** Present once they have been extended. */
+  limits?: Limits;
+}
+
+export interface Allowance {
+  /** The totals that the run must not pass. */
+  tokens?: number;
+  cost?: number;
+  /** When its time runs out, in milliseconds since the epoch. */
+  until?: number;
+}
+
+export interface Warning {
+  kind: 'repeat' | 'failures';
+  tool: string;
+}
+
+export interface CallBrief {
+  id: string;
+  tool: string;
+  maxCalls?: number;
+  /** Fit to run as a local activity. */
+  quick?: boolean;
+  /** For a sub-agent: how many may run at once. */
+  concurrency?: number;
+  preview?: string;
+}
+
+export interface CallDone {
+  kind: 'done';
+  failed?: CallStatus;
+  signature: string;
+  tally: Tally;
+  limit?: Limit;
+  /** What a sub-agent used. */
+  child?: Pick<Usage, 'steps' | 'toolCalls'>;
+  /** The agent that took over. */
+  handoff?: Settings;
+  /** It waited for a person, a webhook or a timer. */
+  waited?: boolean;
+  plan?: string;
+  preview?: string;
+}
+
+export type CallOutcome =
+  | CallDone
+  | { kind: 'waiting'; for: Pending['kind']; timeoutMs: number }
+  | { kind: 'delegated'; key: string; agent: string; share: Limits };
+
+/** A result without its content, unless the start was inline. */
+export type Report = RunResult | { status: Status; reason?: Reason; usage: Usage };
+
+export type Thought = {
+  tally: Tally;
+  /** The `seq` of the last message that the model has read. */
+  heard?: number;
+} & (
+  | { kind: 'finished'; report: Report; preview?: string }
+  | { kind: 'stopped'; stop: StopCode }
+  /** `reserve` is what a closing call would need. `outcomes` is there if the calls have been made already. */
+  | { kind: 'calls'; calls: CallBrief[]; reserve?: Spend; outcomes?: CallOutcome[] }
+  /** Text that does not end the run: it was refused, or there is more to read or wait for. */
+  | { kind: 'replied' }
+  | { kind: 'proposed' }
+  | { kind: 'crowded' }
+  | { kind: 'limit'; limit: Limit }
+);
+
+export interface StepInput {
+  step: number;
+  allowance?: Allowance;
+}
+
+export interface ThinkInput extends StepInput {
+  warnings?: Warning[];
+  /** The context has just been made as small as it will get. */
+  condensed?: boolean;
+  /** How many plain reads the activity may make itself. */
+  freeCalls?: number;
+}
+
+export interface ActInput {
+  id: string;
+  /** The workflow found no room for the call. */
+  refused?: 'toolCalls' | 'maxCalls';
+  /** What it may spend, and until when. */
+  share?: Limits;
+  until?: number;
+}
+
+export type Opened = { deadline?: number } & (
+  | { kind: 'queued' }
+  | { kind: 'ready'; settings: Settings; limits: Limits; step: number }
+);
+
+/** Each acts on the run whose key is its workflow's id. */
+export interface Activities {
+  open(start: Start): Promise<Opened>;
+  think(input: ThinkInput): Promise<Thought>;
+  act(input: ActInput): Promise<CallOutcome>;
+  collect(input: { id: string }): Promise<CallDone>;
+  condense(input: StepInput): Promise<Tally>;
+  verify(input: StepInput): Promise<Thought>;
+  /** Looks for an extension of `limit` beyond `allowed`. With `pause`, asks for one if there is none. */
+  reachLimit(input: { limit: Limit; allowed?: number; pause: boolean }): Promise<{ tally: Tally; pending?: string }>;
+  close(input: StepInput & { stop: StopCode }): Promise<void>;
+  finish(stop: StopCode): Promise<Report>;
+  notify(input: { waiting?: { id: string; kind: Pending['kind'] } }): Promise<void>;
+}

@@ -1,0 +1,115 @@
+import type { Limits } from './budget.js';
+import { type Json, type Part, parseArguments, simplify } from './content.js';
+import type { Bodies, Entry, Purpose } from './journal.js';
+import type { CallStatus, Pending, PlanStep, Reason, RunResult } from './run.js';
+import { addUsage, NO_USAGE, type Usage } from './usage.js';
+
+interface ModelEvent {
+  model: string;
+  text: string;
+  usage: Usage;
+  durationMs: number;
+}
+
+interface EventFields {
+  'run.started': { agent: string; task: string | Part[] };
+  'run.forked': { from: string; step: number };
+  /** The run cannot go on for now, and Perdure keeps trying. */
+  'run.held': { reason: Reason; message: string };
+  'run.waiting': { pending: Pending };
+  'run.finished': { status: RunResult['status']; result: RunResult };
+  /** The run's first agent has begun, or another has taken over. */
+  'agent.started': { agent: string };
+  'message.received': { content: string | Part[] };
+  'budget.extended': { extra: Limits };
+  'pending.settled': Bodies['pending.settled'];
+  'plan.updated': { plan: PlanStep[] };
+  'text.delta': { step: number; text: string };
+  /** The model call is being made again: drop this step's text. */
+  'text.reset': { step: number };
+  'model.started': Record<never, never>;
+  'model.failed': { reason: Reason; message: string };
+  'model.finished': ModelEvent & { purpose: Purpose };
+  'step.finished': ModelEvent & {
+    step: number;
+    agent: string;
+    reasoning?: string;
+    calls: { id: string; tool: string; input: Json }[];
+  };
+  'answer.checked': { step: number; accepted: boolean; feedback?: string };
+  'call.started': { step: number; id: string; tool: string; input: Json; child?: string };
+  /** An attempt failed, and another will follow. */
+  'call.failed': { step: number; id: string; message: string };
+  'call.charged': { step: number; id: string; cost: number };
+  /** If `clipped`, `output` is what the model saw, and the episode has it whole. */
+  'call.finished': {
+    step: number;
+    id: string;
+    tool: string;
+    status: CallStatus;
+    output: Json;
+    clipped?: boolean;
+    durationMs: number;
+  };
+  'call.late': { step: number; id: string; tool: string; output: Json };
+  'output.summarized': { step: number; id: string };
+  'context.compacted': Record<never, never>;
+}
+
+/** There is one event for each journal entry. `at` is ISO 8601. */
+export type RunEvent<Type extends keyof EventFields = keyof EventFields> = {
+  [Each in Type]: { seq: number; type: Each; at: string } & EventFields[Each];
+}[Type];
+
+/** Names each field, so that nothing reaches readers unless it is meant to: not the context, nor the instructions. */
+const FIELDS: { [Type in keyof Bodies]: (body: Bodies[Type]) => Omit<EventFields[Type], 'step'> } = {
+  'run.started': ({ request }) => ({ agent: request.agent, task: simplify(request.task) }),
+  'run.forked': (body) => body,
+  'run.held': (body) => body,
+  'run.waiting': ({ pending }) => ({ pending }),
+  'run.finished': ({ result }) => ({ status: result.status, result }),
+  'agent.started': ({ agent }) => ({ agent }),
+  'message.received': ({ content }) => ({ content: simplify(content) }),
+  'budget.extended': (body) => body,
+  'pending.settled': (body) => body,
+  'plan.updated': (body) => body,
+  'text.delta': (body) => body,
+  'text.reset': () => ({}),
+  'model.started': () => ({}),
+  'model.failed': ({ reason, message }) => ({ reason, message }),
+  'model.finished': (body) => ({ ...modelEvent(body), purpose: body.purpose }),
+  'step.finished': (body) => ({
+    ...modelEvent(body),
+    agent: body.agent,
+    reasoning: body.reasoning,
+    calls: body.calls.map((call) => ({
+      id: call.id,
+      tool: call.tool,
+      input: parseArguments(call.arguments) ?? call.arguments,
+    })),
+  }),
+  'answer.checked': ({ feedback }) => ({ accepted: feedback === undefined, feedback }),
+  'call.started': ({ id, tool, input, child }) => ({ id, tool, input, child }),
+  'call.failed': (body) => body,
+  'call.charged': ({ id, usage }) => ({ id, cost: usage.cost ?? 0 }),
+  'call.finished': ({ id, tool, status, output, clipped, durationMs }) => ({
+    id,
+    tool,
+    status,
+    output,
+    clipped,
+    durationMs,
+  }),
+  'call.late': ({ id, tool, output }) => ({ id, tool, output }),
+  'output.summarized': ({ id }) => ({ id }),
+  'context.compacted': () => ({}),
+};
+
+function modelEvent({ model, text, usage, durationMs }: Bodies['model.finished' | 'step.finished']): ModelEvent {
+  return { model, text, usage: addUsage(NO_USAGE, usage), durationMs };
+}
+
+export function eventOf({ seq, type, at, step, body }: Entry): RunEvent {
+  const fields = (FIELDS[type] as (body: unknown) => object)(body);
+  return { seq, type, at: at.toISOString(), ...(step !== undefined && { step }), ...fields } as RunEvent;
+}

@@ -1,0 +1,32 @@
+/** Joins a sub-agent's id to its caller's, as in `order-7~2.1`. Users' ids never hold it. */
+const CHILD_MARK = '~';
+
+/** A run's primary key, and its workflow id. Ids hold no "/", so no two tenants can make the same key. */
+export function keyOf({ tenant, id }: { tenant?: string; id: string }): string {
+  return tenant ? `${tenant}/${id}` : id;
+}
+
+/** The id or key of the sub-agent that a call starts, from the id or key of its parent. */
+export function childOf(parent: string, call: string): string {
+  return `${parent}${CHILD_MARK}${call}`;
+}
+
+export function callId(step: number, position: number): string {
+  return `${step}.${position}`;
+}
+
+export function stepOf(call: string): number {
+  return Number.parseInt(call, 10);
+}
+
+/** The id by which the run `viewer` knows a pending item of `owner`, which is itself or a descendant. */
+export function pendingIdFor(viewer: string, owner: string, id: string): string {
+  return childOf(owner, id).slice(viewer.length + CHILD_MARK.length);
+}
+
+/** Undoes `pendingIdFor`. */
+export function ownerOfPending(viewer: string, pendingId: string): { owner: string; id: string } {
+  const path = childOf(viewer, pendingId);
+  const cut = path.lastIndexOf(CHILD_MARK);
+  return { owner: path.slice(0, cut), id: path.slice(cut + CHILD_MARK.length) };
+}

@@ -1,0 +1,191 @@
+// The stored format. Entries written by a release must be read by every later one.
+import type { Limit, Limits } from './budget.js';
+import type { Json, Part } from './content.js';
+import type { JsonSchema, ModelReply, ToolSpec } from './model.js';
+import type { CallStatus, Effect, Pending, PlanStep, Reason, RunResult, Scope, Stop } from './run.js';
+import type { Usage } from './usage.js';
+
+export interface RunRequest extends Scope {
+  id: string;
+  /** Makes idempotency keys differ from those of a run with the same id in another database. */
+  nonce: string;
+  agent: string;
+  task: Part[];
+  session?: string;
+  permissions: string[];
+  context?: Json;
+  budget: Limits;
+  /** Milliseconds since the epoch. */
+  deadline?: number;
+  /** The task came through Temporal, so the result goes back that way. */
+  inline?: boolean;
+  parent?: {
+    key: string;
+    root: string;
+    /** The agent of the root run, which hears of this run's approvals. */
+    rootAgent: string;
+    depth: number;
+    /** This run's part of the parent's budget. */
+    share: Limits;
+  };
+  /** For a fork, the part of a session that its original saw. */
+  history?: { session: string; before: number };
+}
+
+/** What the model is told. It is fixed once written, since prompt caches and signatures depend on it. */
+export interface Setup {
+  agent: string;
+  instructions: string;
+  tools: ToolSpec[];
+  output?: JsonSchema;
+  budget: Limits;
+  /** Memory, shown before the task. */
+  recalled?: string;
+  /** When the worker that wrote this started. An older worker may lack one of the tools. */
+  deployedAt: number;
+}
+
+export interface RequestedCall {
+  id: string;
+  /** The id that providers see. */
+  wireId: string;
+  tool: string;
+  arguments: string;
+}
+
+export type StopCode = Pick<Stop, 'status' | 'reason'>;
+
+export type Purpose = 'closing' | 'summary' | 'critique';
+
+export type Settlement =
+  | { outcome: 'approved'; input?: Json }
+  | { outcome: 'rejected'; reason?: string }
+  | { outcome: 'resolved'; output: Json }
+  | { outcome: 'expired' };
+
+/** `job` names a model call across its attempts, and `slot` names a model within a list of fallbacks. */
+export interface Bodies {
+  'run.started': { request: RunRequest };
+  'run.forked': { from: string; step: number };
+  'run.held': { reason: Reason; message: string };
+  'run.waiting': { pending: Pending; fallback?: Json };
+  'run.finished': { result: RunResult };
+  'agent.started': Setup;
+  'message.received': { content: Part[] };
+  'budget.extended': { extra: Limits };
+  'pending.settled': { id: string; by?: string } & Settlement;
+  'plan.updated': { plan: PlanStep[] };
+  'text.delta': { text: string };
+  'text.reset': Record<never, never>;
+  /** Written only under a token or cost limit, so that an attempt that is cut off can be charged. */
+  'model.started': { job: string; estimate: Partial<Usage> };
+  'model.failed': {
+    job: string;
+    slot?: string;
+    reason: Reason;
+    message: string;
+    retryAfterMs?: number;
+    usage?: Partial<Usage>;
+  };
+  /** A model call that is not a step. */
+  'model.finished': ModelRecord & { job: string; purpose: Purpose };
+  'step.finished': ModelRecord & {
+    agent: string;
+    reasoning?: string;
+    calls: RequestedCall[];
+    echo?: Json;
+    /** The last entry that the request took account of. */
+    saw: number;
+    /** What the loop told the model just before. */
+    notes?: string[];
+    /** The text awaits the agent's `verify`. */
+    proposed?: boolean;
+    stop?: StopCode;
+  };
+  'answer.checked': { feedback?: string; byVerify: boolean };
+  'call.started': {
+    id: string;
+    tool: string;
+    input: Json;
+    effect: Effect;
+    token?: string;
+    fingerprint?: string;
+    child?: string;
+    share?: Limits;
+  };
+  'call.failed': { id: string; message: string };
+  'call.charged': { id: string; usage: Partial<Usage> };
+  'call.finished': {
+    id: string;
+    tool: string;
+    status: CallStatus;
+    /** What the model sees. If `clipped`, the entry's `whole` has the rest. */
+    output: Json;
+    clipped?: boolean;
+    summarize?: boolean;
+    /** The same for calls that the loop guard takes as identical. */
+    signature: string;
+    /** The limit that refused it. */
+    limit?: Limit;
+    durationMs: number;
+    usage: Partial<Usage>;
+  };
+  /** A write's result that came after the call was recorded as `outcome_unknown`. */
+  'call.late': { id: string; tool: string; output: Json; clipped?: boolean };
+  'output.summarized': { id: string; summary?: string };
+  'context.compacted': {
+    summary: string;
+    /** How many of the latest replies stay, with what followed them. */
+    keep: number;
+    /** The last entry that the summary took account of. */
+    saw: number;
+    /** The first run of the session that those replies come from. */
+    since: number;
+    /** A smaller window than the model claimed, learned from an overflow. */
+    window?: number;
+  };
+}
+
+export interface ModelRecord extends Pick<ModelReply, 'text' | 'finish'> {
+  model: string;
+  slot: string;
+  durationMs: number;
+  usage: Partial<Usage>;
+  /** The provider gave no count, so `usage` is ours. */
+  estimated?: boolean;
+}
+
+export type EntryType = keyof Bodies;
+
+export type Draft<Type extends EntryType = EntryType> = {
+  [Each in Type]: {
+    type: Each;
+    /** Unique within the run. It says what the entry is for, never which attempt wrote it. */
+    name: string;
+    step?: number;
+    body: Bodies[Each];
+    /** JSON. */
+    whole?: string;
+    fingerprint?: string;
+  };
+}[Type];
+
+export type Entry<Type extends EntryType = EntryType> = Draft<Type> & { seq: number; at: Date };
+
+/** A call may wait twice: for approval, and then for its result. */
+export type Wait = 'approval' | 'result' | 'budget';
+
+export function waitOf(kind: Pending['kind']): Wait {
+  return kind === 'approval' || kind === 'budget' ? kind : 'result';
+}
+
+/** The names of entries that more than one writer or reader must agree on. */
+export const names = {
+  request: 'request',
+  end: 'end',
+  step: (step: number): string => `step:${step}`,
+  start: (call: string): string => `start:${call}`,
+  result: (call: string): string => `result:${call}`,
+  waiting: (wait: Wait, id: string): string => `waiting:${wait}:${id}`,
+  settled: (wait: Wait, id: string): string => `settled:${wait}:${id}`,
+} as const;

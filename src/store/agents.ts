@@ -1,0 +1,39 @@
+// Which agents each queue's workers have, for clients, which do not import them.
+import type { Limits } from '../protocol/budget.js';
+import { PerdureError } from '../protocol/errors.js';
+import type { Queryable } from './database.js';
+
+export interface AgentSummary {
+  name: string;
+  description?: string;
+  budget: Limits;
+}
+
+/** Workers repeat this. An agent that none has mentioned for a minute, while some worker lives, has been removed. */
+export async function announceAgents(database: Queryable, queue: string, agents: AgentSummary[]): Promise<void> {
+  await database.query(
+    `with given as (select * from jsonb_to_recordset($2) as given (name text, description text, budget jsonb)),
+     removed as (
+       delete from perdure.agents
+       where queue = $1 and seen_at < now() - interval '1 minute' and name not in (select name from given))
+     insert into perdure.agents select $1, name, description, budget from given order by name
+     on conflict (queue, name) do update set description = excluded.description, budget = excluded.budget, seen_at = now()`,
+    [queue, JSON.stringify(agents.map(({ name, description, budget }) => ({ name, description, budget })))],
+  );
+}
+
+export async function listAgents(database: Queryable, queue: string): Promise<AgentSummary[]> {
+  const rows = await database.query<{ agent: AgentSummary }>(
+    `select jsonb_strip_nulls(jsonb_build_object('name', name, 'description', description, 'budget', budget)) as agent
+     from perdure.agents where queue = $1 order by name`,
+    [queue],
+  );
+  return rows.map(({ agent }) => agent);
+}
+
+/** Any name passes until a worker has said which it has, so that runs can be started first. */
+export async function assertKnownAgent(database: Queryable, queue: string, agent: string): Promise<void> {
+  const known = (await listAgents(database, queue)).map(({ name }) => name);
+  if (!known.length || known.includes(agent)) return;
+  throw new PerdureError('not_found', `The queue "${queue}" has no agent "${agent}": use one of ${known.join(', ')}.`);
+}

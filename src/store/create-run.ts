@@ -1,0 +1,105 @@
+import { excerpt, textOf } from '../protocol/content.js';
+import { PerdureError } from '../protocol/errors.js';
+import { keyOf } from '../protocol/ids.js';
+import { names, type RunRequest } from '../protocol/journal.js';
+import { assertKnownAgent } from './agents.js';
+import type { Database, Queryable } from './database.js';
+import { digest } from './encoding.js';
+import type { CheckedStart } from './request.js';
+
+export interface Creation {
+  request: RunRequest;
+  queue: string;
+  /** Default: what the request's tenant and id make. */
+  key?: string;
+  /** For a sub-agent or a fork, the key of the run that it comes from. */
+  origin?: string;
+  /** Refuse an agent that the queue's workers do not have, once they have said which they do. */
+  knownAgent?: boolean;
+}
+
+const TITLE_LENGTH = 200;
+
+export function lineageOfSession({ tenant, user, session }: Pick<RunRequest, 'tenant' | 'user' | 'session'>): string {
+  return JSON.stringify([tenant ?? '', user ?? '', session]);
+}
+
+/** Stores a run and its first entry. Gives false if the same run was there already. */
+export async function createRun(database: Queryable, creation: Creation): Promise<boolean> {
+  const { request, queue, key = keyOf(request), origin, knownAgent = false } = creation;
+  const { id, tenant = '', user = '', agent, task, session, parent } = request;
+  const created = await database.query(
+    `with origin as (select lineage, halted from perdure.runs where key = $10),
+     run as (
+       insert into perdure.runs (key, tenant, id, user_id, session, agent, queue, parent, root, lineage, halted, digest, title, seq)
+       select $1, $2, $3, $4, $5, $6, $7, $8, $9, coalesce((select lineage from origin), $11),
+         $8::text is not null and coalesce((select halted from origin), true), $12, $13, 1
+       where not exists (select from perdure.tombstones where key_hash = perdure.hash($1))
+         and (not $14 or coalesce((select bool_or(name = $6) from perdure.agents where queue = $7), true))
+       on conflict do nothing returning key
+     )
+     insert into perdure.journal (run, seq, tenant, name, type, at, body)
+     select key, 1, $2, $15, 'run.started', now(), $16 from run returning seq`,
+    [
+      ...[key, tenant, id, user, session, agent, queue, parent?.key, parent?.root ?? key, origin],
+      ...[
+        session === undefined ? key : lineageOfSession(request),
+        digestOf(request),
+        excerpt(textOf(task), TITLE_LENGTH),
+      ],
+      ...[knownAgent, names.request, JSON.stringify({ request })],
+    ],
+  );
+  if (created.length) return true;
+  if (await isStored(database, key, request)) return false;
+
+  // Only an unknown agent is left as the cause. If a worker has announced it since, the run can be stored after all.
+  await assertKnownAgent(database, queue, agent);
+  return createRun(database, { ...creation, knownAgent: false });
+}
+
+function digestOf({ agent, task, user, session }: RunRequest): string {
+  return digest([agent, task, user, session]);
+}
+
+/** Throws if the id belongs to a different run, or to one that was deleted. */
+async function isStored(database: Queryable, key: string, request: RunRequest): Promise<boolean> {
+  const [row] = await database.query<{ digest: string | null }>(
+    'select digest from perdure.runs where key = $1 union all select null from perdure.tombstones where key_hash = perdure.hash($1)',
+    [key],
+  );
+  if (!row || row.digest === digestOf(request)) return row !== undefined;
+  const owner = row.digest ? 'a run with another agent, task, user or session' : 'a run that was deleted';
+  throw new PerdureError('conflict', `The id "${request.id}" belongs to ${owner}: use a new id.`);
+}
+
+export type Admission =
+  { kind: 'admitted'; created: boolean; interrupt: string[] } | { kind: 'steer'; key: string; id: string };
+
+/** Stores a run, in its turn if it has a session, unless `ifBusy` says to do otherwise. */
+export async function admitRun(database: Database, creation: Creation & CheckedStart): Promise<Admission> {
+  const { request, ifBusy, key = keyOf(request) } = creation;
+  if (request.session === undefined)
+    return { kind: 'admitted', created: await createRun(database, creation), interrupt: [] };
+
+  return database.transaction(async (transaction) => {
+    const lineage = lineageOfSession(request);
+    await transaction.query('select pg_advisory_xact_lock(hashtext($1))', [lineage]);
+    if (await isStored(transaction, key, request)) return { kind: 'admitted', created: false, interrupt: [] };
+
+    const busy = await transaction.query<{ key: string; id: string; halted: boolean }>(
+      `select key, id, halted from perdure.runs where session = $1 and lineage = $2 and finished_at is null order by ordinal`,
+      [request.session, lineage],
+    );
+    const active = busy.find(({ halted }) => !halted);
+    if (active && ifBusy === 'steer') return { kind: 'steer', key: active.key, id: active.id };
+    if (active && ifBusy === 'reject') {
+      throw new PerdureError(
+        'conflict',
+        `The session "${request.session}" is busy with run ${active.id}: try again when it ends.`,
+      );
+    }
+    const created = await createRun(transaction, creation);
+    return { kind: 'admitted', created, interrupt: ifBusy === 'interrupt' ? busy.map((run) => run.key) : [] };
+  });
+}

@@ -1,0 +1,76 @@
+import { randomUUID } from 'node:crypto';
+import type { Limits } from '../protocol/budget.js';
+import type { Part } from '../protocol/content.js';
+import { PerdureError } from '../protocol/errors.js';
+import { keyOf, stepOf } from '../protocol/ids.js';
+import type { Draft, EntryType, RunRequest } from '../protocol/journal.js';
+import { createRun } from './create-run.js';
+import type { Database } from './database.js';
+import { append } from './journal.js';
+import { RunLog } from './run-log.js';
+import { runNotFound } from './runs.js';
+
+export interface Fork {
+  id?: string;
+  step?: number;
+  budget?: Limits;
+  message?: Part[];
+}
+
+/** What the model saw and did. Waits, failed attempts and streamed text belong to the original alone. */
+const COPIED: EntryType[] = [
+  ...(['agent.started', 'step.finished', 'answer.checked', 'plan.updated', 'context.compacted'] as const),
+  ...(['call.started', 'call.finished', 'call.late', 'pending.settled', 'output.summarized'] as const),
+];
+
+/** Stores a new run whose journal begins as a copy of this one's, up to the end of a step. */
+export async function createFork(
+  database: Database,
+  key: string,
+  fork: Fork,
+): Promise<{ key: string; id: string; agent: string; queue: string }> {
+  const log = new RunLog(database, key);
+  await log.refresh();
+  const [row] = await database.query<{ queue: string; ordinal: number }>(
+    'select queue, ordinal::float8 from perdure.runs where key = $1',
+    [key],
+  );
+  if (!row) throw runNotFound(key);
+  const { state } = log;
+  const { step = state.lastStep, id = randomUUID() } = fork;
+  const { session, parent, deadline: _deadline, inline: _inline, ...original } = state.request;
+  if (parent) throw new PerdureError('conflict', 'A sub-agent cannot be forked: fork the run that called it.');
+  if (step > state.lastStep)
+    throw new PerdureError('invalid', `The run has no step ${step}: its last is ${state.lastStep}.`);
+  const open = [...state.openCalls].find((call) => stepOf(call.id) <= step);
+  if (open) throw new PerdureError('conflict', `Call ${open.id} has not ended: wait for it, or fork an earlier step.`);
+
+  const request: RunRequest = {
+    ...original,
+    id,
+    nonce: randomUUID(),
+    budget: { ...original.budget, ...fork.budget },
+    history: session === undefined ? original.history : { session, before: row.ordinal },
+  };
+  const created = { key: keyOf(request), id, agent: request.agent, queue: row.queue };
+  const drafts: Draft[] = [{ type: 'run.forked', name: 'forked', body: { from: original.id, step } }];
+  if (fork.message)
+    drafts.push({ type: 'message.received', name: `message:${request.nonce}`, body: { content: fork.message } });
+
+  await database.transaction(async (transaction) => {
+    if (!(await createRun(transaction, { request, queue: row.queue, origin: key }))) return;
+    // Entries keep their seq, since steps refer to each other's by it.
+    await transaction.query(
+      `with copied as (
+         insert into perdure.journal
+         select $2, seq, tenant, case name when 'setup' then 'setup:' || seq else name end, type, step, at, body, whole, fingerprint
+         from perdure.journal
+         where run = $1 and (type = any($3) and step <= $4 or type = 'message.received' and seq <= $5)
+         returning seq)
+       update perdure.runs set seq = greatest(1, $5, (select max(seq) from copied)) where key = $2`,
+      [key, created.key, COPIED, step, state.steps.get(step)?.saw ?? 0],
+    );
+    await append(transaction, created.key, { drafts });
+  });
+  return created;
+}

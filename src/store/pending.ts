@@ -1,0 +1,100 @@
+import { PerdureError } from '../protocol/errors.js';
+import { ownerOfPending, pendingIdFor, stepOf } from '../protocol/ids.js';
+import { type Bodies, type Draft, names, type Settlement, type Wait, waitOf } from '../protocol/journal.js';
+import type { Pending, Scope } from '../protocol/run.js';
+import type { Queryable } from './database.js';
+import { append, readEntry } from './journal.js';
+import { IN_SCOPE, isoTime, scopeValues } from './runs.js';
+import type { Services } from './services.js';
+import { wakeWorkflow } from './workflow-control.js';
+
+const PENDING_ENTRIES = 'perdure.pending p join perdure.journal j using (run, name)';
+
+function pendingOf(viewer: string, { run, body }: { run: string; body: string }): Pending {
+  const { pending } = JSON.parse(body) as Bodies['run.waiting'];
+  return { ...pending, id: pendingIdFor(viewer, run, pending.id) };
+}
+
+/** What a run and its sub-agents wait for. */
+export async function readPending(database: Queryable, key: string): Promise<Pending[]> {
+  const rows = await database.query<{ run: string; body: string }>(
+    `select run, body from ${PENDING_ENTRIES}
+     where p.root = (select root from perdure.runs where key = $1) and perdure.within(run, $1)`,
+    [key],
+  );
+  return rows
+    .map((row) => pendingOf(key, row))
+    .sort((first, second) => first.id.localeCompare(second.id, 'en', { numeric: true }));
+}
+
+export interface PendingItem extends Pending, Scope {
+  /** The run at the root, on which it can be settled. */
+  runId: string;
+  workflowId: string;
+  agent: string;
+  /** ISO 8601. */
+  since: string;
+}
+
+/** What all runs in the scope wait for from outside, oldest first. */
+export async function listPending(database: Queryable, scope: Scope, limit: number): Promise<PendingItem[]> {
+  const rows = await database.query<{ run: string; body: string; root: Omit<PendingItem, keyof Pending> }>(
+    `select run, body, json_strip_nulls(json_build_object('runId', r.id, 'workflowId', r.key, 'agent', r.agent,
+       'tenant', nullif(r.tenant, ''), 'user', nullif(r.user_id, ''), 'since', ${isoTime('j.at')})) as root
+     from ${PENDING_ENTRIES} join perdure.runs r on r.key = p.root
+     where ${IN_SCOPE} and p.kind <> 'sleep' order by j.at limit $3`,
+    [...scopeValues(scope), limit],
+  );
+  return rows.map((row) => ({ ...pendingOf(row.root.workflowId, row), ...row.root }));
+}
+
+/** Settles a pending item of the run `viewer` or of one of its sub-agents. Of two who try, the second gets an error. */
+export async function settle(
+  services: Services,
+  viewer: string,
+  settlement: Settlement & { id: string; by?: string },
+): Promise<void> {
+  const { database } = services;
+  const { owner, id } = ownerOfPending(viewer, settlement.id);
+  const refuse = (why: string): PerdureError =>
+    new PerdureError('conflict', `The pending item "${settlement.id}" ${why}.`);
+  const wait = await waitFor(database, { owner, id }, settlement);
+  if (!wait)
+    throw new PerdureError(
+      'not_found',
+      `The run has no pending item "${settlement.id}" that can be ${settlement.outcome}: see describe().`,
+    );
+  if (wait.expiresAt && Date.parse(wait.expiresAt) <= Date.now()) throw refuse('has expired');
+
+  const drafts: Draft[] = [
+    { type: 'pending.settled', name: names.settled(wait.on, id), step: stepOf(id), body: { ...settlement, id } },
+  ];
+  const { outcome, written } = await append(database, owner, {
+    drafts,
+    unless: names.result(id),
+    unlessHalted: true,
+    wake: true,
+  });
+  if (outcome === 'halted') throw refuse('belongs to a run that is being stopped');
+  if (!written) throw refuse(outcome === 'finished' ? 'belongs to a run that has ended' : 'has been settled already');
+  await wakeWorkflow(services, owner, { call: id });
+}
+
+async function waitFor(
+  database: Queryable,
+  { owner, id }: { owner: string; id: string },
+  { outcome }: Settlement,
+): Promise<{ on: Wait; expiresAt?: string } | undefined> {
+  if (!/^\d+\.\d+$/.test(id) || /[\p{Cc}\p{Cs}]/u.test(owner)) return undefined;
+  const waitingOn = async (wait: Wait): Promise<Pending | undefined> =>
+    (await readEntry<'run.waiting'>(database, owner, names.waiting(wait, id)))?.body.pending;
+  const approval = outcome === 'resolved' ? undefined : await waitingOn('approval');
+  // A question or a deferred call can be declined. One that had an approval cannot, or a late rejection would decline it.
+  const pending = approval ?? (outcome === 'approved' ? undefined : await waitingOn('result'));
+  if (pending) return { on: waitOf(pending.kind), expiresAt: pending.expiresAt };
+  if (outcome !== 'resolved') return undefined;
+
+  // A webhook may come before `execute` has returned.
+  const started = await readEntry<'call.started'>(database, owner, names.start(id));
+  return started && !started.body.child ? { on: 'result' } : undefined;
+}

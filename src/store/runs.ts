@@ -1,0 +1,104 @@
+// Reading the rows of runs.
+import { PerdureError } from '../protocol/errors.js';
+import { keyOf } from '../protocol/ids.js';
+import type { RunSummary, Scope, Status } from '../protocol/run.js';
+import type { Queryable } from './database.js';
+
+/** SQL for "the row `r` is visible", given `scopeValues` as $1 and $2. */
+export const IN_SCOPE = '($1::text is null or r.tenant = $1) and ($2::text is null or r.user_id = $2)';
+
+/** A user named without a tenant is a user of no tenant, not that name in every tenant. */
+export function scopeValues({ tenant, user }: Scope): [string | undefined, string | undefined] {
+  return [tenant ?? (user === undefined ? undefined : ''), user];
+}
+
+export function isoTime(column: string): string {
+  return `to_char(${column} at time zone 'utc', 'YYYY-MM-DD"T"HH24:MI:SS.MS"Z"')`;
+}
+
+/** A finished sub-agent's usage is in its parent's row; one that is still at work is added here. */
+const SUMMARY = `json_strip_nulls(json_build_object(
+  'id', r.id, 'workflowId', r.key, 'tenant', nullif(r.tenant, ''), 'user', nullif(r.user_id, ''), 'agent', r.agent,
+  'session', r.session, 'parent', regexp_replace(r.parent, '^.*/', ''), 'title', r.title, 'status', perdure.status(r),
+  'reason', r.reason, 'createdAt', ${isoTime('r.created_at')}, 'finishedAt', ${isoTime('r.finished_at')},
+  'cursor', r.ordinal::text,
+  'usage', (
+    select json_build_object('steps', r.steps + coalesce(sum(steps), 0), 'toolCalls', r.tool_calls + coalesce(sum(tool_calls), 0),
+      'inputTokens', r.input_tokens + coalesce(sum(input_tokens), 0), 'outputTokens', r.output_tokens + coalesce(sum(output_tokens), 0),
+      'cachedTokens', r.cached_tokens + coalesce(sum(cached_tokens), 0), 'cost', r.cost + coalesce(sum(cost), 0))
+    from perdure.runs c
+    where c.root = r.root and c.parent is not null and c.finished_at is null and c.key <> r.key and perdure.within(c.key, r.key)
+  )))`;
+
+export function runNotFound(id: string): PerdureError {
+  return new PerdureError('not_found', `There is no run "${id}": check the id, and the tenant it belongs to.`);
+}
+
+/** The key of the run that `view` knows by this id. An operator may give the key itself. */
+export async function locateRun(database: Queryable, view: Scope, id: string): Promise<string> {
+  if (/[\p{Cc}\p{Cs}]/u.test(id)) throw runNotFound(id.toWellFormed());
+  const rows = await database.query<{ key: string }>(
+    `select key from perdure.runs r where ${IN_SCOPE} and (key = $3 or $1::text is null and id = $4) order by key = $3 desc limit 2`,
+    [...scopeValues(view), keyOf({ tenant: view.tenant, id }), id],
+  );
+  const [first] = rows;
+  if (!first) throw runNotFound(id);
+  if (rows.length === 1 || first.key === id) return first.key;
+  throw new PerdureError('conflict', `Several tenants have a run "${id}": name one, as in "${first.key}".`);
+}
+
+export interface StoredRun {
+  summary: RunSummary;
+  heldSeq: number | null;
+  rating?: boolean;
+  note?: string;
+}
+
+export async function readRun(database: Queryable, key: string): Promise<StoredRun> {
+  const [row] = await database.query<{
+    summary: RunSummary;
+    heldSeq: number | null;
+    rating: boolean | null;
+    note: string | null;
+  }>(
+    `select ${SUMMARY} as summary, held_seq as "heldSeq", rating, rating_note as note from perdure.runs r where key = $1`,
+    [key],
+  );
+  if (!row) throw runNotFound(key);
+  return { ...row, rating: row.rating ?? undefined, note: row.note === null ? undefined : JSON.parse(row.note) };
+}
+
+export interface RunFilter extends Scope {
+  agent?: string;
+  status?: Status | Status[];
+  session?: string;
+  /** List this run's sub-agents. Without it, sub-agents are left out. */
+  parent?: string;
+  /** The `cursor` of the last run of the page before. */
+  before?: string;
+  /** Default: 100, and at most 1,000. */
+  limit?: number;
+}
+
+/** Newest first. `parent` is a key here. */
+export async function listRuns(database: Queryable, filter: RunFilter): Promise<RunSummary[]> {
+  const { agent, session, parent, before, limit = 100 } = filter;
+  const statuses = filter.status && [filter.status].flat();
+  const rows = await database.query<{ summary: RunSummary }>(
+    `select ${SUMMARY} as summary from perdure.runs r where key in (
+       select key from perdure.runs r
+       where ${IN_SCOPE} and ($3::text is null or agent = $3) and ($4::text is null or session = $4)
+         and case when $5::text is null then parent is null
+           else parent = $5 and root = (select root from perdure.runs where key = $5) end
+         and ($6::bigint is null or ordinal < $6)
+         and ($7::text[] is null or status = any($8) and perdure.status(r) = any($7))
+       order by ordinal desc limit $9)
+     order by ordinal desc`,
+    [
+      ...scopeValues(filter),
+      ...[agent, session, parent, before, statuses],
+      ...[statuses?.map((status) => (status === 'waiting' ? 'running' : status)), limit],
+    ],
+  );
+  return rows.map(({ summary }) => summary);
+}

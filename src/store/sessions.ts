@@ -1,0 +1,73 @@
+import { type Part, simplify } from '../protocol/content.js';
+import { PerdureError } from '../protocol/errors.js';
+import type { Entry } from '../protocol/journal.js';
+import type { Scope } from '../protocol/run.js';
+import type { Queryable } from './database.js';
+import { type EntryRow, entryOf } from './journal.js';
+import { IN_SCOPE, isoTime, scopeValues } from './runs.js';
+
+export interface SessionSummary extends Scope {
+  id: string;
+  runs: number;
+  /** ISO 8601. */
+  updatedAt: string;
+}
+
+export interface ChatMessage {
+  role: 'user' | 'assistant';
+  content: string | Part[];
+  runId: string;
+  /** ISO 8601. */
+  at: string;
+}
+
+/** The most recently used first. */
+export async function listSessions(database: Queryable, scope: Scope, limit: number): Promise<SessionSummary[]> {
+  const rows = await database.query<{ summary: SessionSummary }>(
+    `select json_strip_nulls(json_build_object('id', session, 'tenant', nullif(tenant, ''), 'user', nullif(user_id, ''),
+       'runs', count(*), 'updatedAt', ${isoTime('max(created_at)')})) as summary
+     from perdure.runs r where ${IN_SCOPE} and session is not null
+     group by tenant, user_id, session order by max(ordinal) desc limit $3`,
+    [...scopeValues(scope), limit],
+  );
+  return rows.map(({ summary }) => summary);
+}
+
+/** What was said on both sides, without tool calls or answers that were refused. */
+export async function readMessages(database: Queryable, scope: Scope, session: string): Promise<ChatMessage[]> {
+  const rows = await database.query<EntryRow & { runId: string; lineage: string }>(
+    `select r.id as "runId", r.lineage, j.seq, name, type, step, at, body
+     from perdure.runs r join perdure.journal j on j.run = r.key
+     where ${IN_SCOPE} and r.session = $3 and type in ('run.started', 'message.received', 'step.finished', 'answer.checked', 'run.finished')
+     order by r.ordinal, j.seq`,
+    [...scopeValues(scope), session],
+  );
+  if (rows.some(({ lineage }) => lineage !== rows[0]?.lineage)) {
+    throw new PerdureError(
+      'conflict',
+      `Several users have a session "${session}": choose one with client.as({ tenant, user }).`,
+    );
+  }
+
+  const messages: ChatMessage[] = [];
+  for (const { runId, lineage: _lineage, ...row } of rows) {
+    const entry = entryOf(row);
+    if (entry.type === 'answer.checked' && entry.body.feedback !== undefined) {
+      messages.splice(
+        messages.findLastIndex(({ role }) => role === 'assistant'),
+        1,
+      );
+    }
+    const said = saidIn(entry);
+    const isRepeat = entry.type === 'run.finished' && messages.at(-1)?.content === said?.content;
+    if (said?.content && !isRepeat) messages.push({ ...said, runId, at: entry.at.toISOString() });
+  }
+  return messages;
+}
+
+function saidIn({ type, body }: Entry): Pick<ChatMessage, 'role' | 'content'> | undefined {
+  if (type === 'run.started') return { role: 'user', content: simplify(body.request.task) };
+  if (type === 'message.received') return { role: 'user', content: simplify(body.content) };
+  if (type === 'step.finished') return { role: 'assistant', content: body.text };
+  return type === 'run.finished' ? { role: 'assistant', content: body.result.partial ?? '' } : undefined;
+}
