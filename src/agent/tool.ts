@@ -5,6 +5,7 @@ import type { JsonSchema, Model } from '../protocol/model.js';
 import { durationOption, functionOption, parseOptions } from '../protocol/options.js';
 import type { Effect, RunInfo, Scope } from '../protocol/run.js';
 import { compileSchema, type Schema, type SchemaSource } from './schema.js';
+import type { Delegation } from './subagent.js';
 
 /** A business answer, such as "no such order". It is not retried, and tells us that a write did not happen. */
 export class ToolError extends Error {
@@ -82,6 +83,8 @@ export interface Tool {
   readonly approval: boolean | ((input: unknown, call: Call) => boolean | Promise<boolean>);
   readonly approvalTimeout: number;
   readonly execute: (input: unknown, call: Call) => unknown;
+  /** Set by `subagent()`. */
+  readonly delegation?: Delegation;
 }
 
 /** Tools that are known only at run time, such as an MCP server's. */

@@ -1,0 +1,36 @@
+import { PerdureError } from '../protocol/errors.js';
+import type { Model } from '../protocol/model.js';
+import { type Agent, isAgent } from './agent.js';
+
+/** The given agents by name, with every agent that they can call or hand over to. */
+export function rosterOf(agents: readonly Agent[]): Map<string, Agent> {
+  const roster = new Map<string, Agent>();
+  const add = (agent: Agent): void => {
+    if (!isAgent(agent)) throw new PerdureError('invalid', 'A handoff is not an agent: make each one with agent().');
+    const known = roster.get(agent.name);
+    if (known === agent) return;
+    if (known) throw new PerdureError('invalid', `Two different agents are named "${agent.name}": rename one of them.`);
+    roster.set(agent.name, agent);
+    for (const { delegation } of agent.tools) if (delegation) add(delegation.agent);
+    for (const next of agent.handoffs()) add(next);
+  };
+  for (const agent of agents) add(agent);
+  return roster;
+}
+
+/** Throws now what would fail every run: a missing API key, or a cost limit with no price. */
+export function checkModels(agents: Iterable<Agent>): void {
+  for (const { models, planning, tools, budget } of agents) {
+    const helpers = [planning?.model, ...tools.map(({ summarize }) => summarize)].filter(
+      (each) => typeof each === 'object',
+    );
+    for (const model of [...models, ...helpers]) {
+      model.check?.();
+      if (budget.cost !== undefined && !model.cost) throw new PerdureError('invalid', unknownPriceMessage(model));
+    }
+  }
+}
+
+export function unknownPriceMessage(model: Model): string {
+  return `A cost limit needs the price of "${model.id}", which is not known: give the model a price option.`;
+}

@@ -1,0 +1,61 @@
+import { z } from 'zod';
+import type { Budget, Limits } from '../protocol/budget.js';
+import { budgetOption, parseOptions } from '../protocol/options.js';
+import { type Agent, agentOption } from './agent.js';
+import { type Tool, type ToolOptions, tool } from './tool.js';
+
+export interface SubagentOptions
+  extends Pick<
+    ToolOptions<{ task: string }>,
+    'maxCalls' | 'maxOutputTokens' | 'permissions' | 'approval' | 'approvalTimeout'
+  > {
+  /** Tells the model when to delegate. Default: the agent's `description`. */
+  description?: string;
+  /** For each call, laid over the agent's own. A sub-agent never gets more than its share of its parent's budget. */
+  budget?: Budget;
+  /** How many calls may run at once. Default: 10. */
+  concurrency?: number;
+}
+
+export interface Delegation {
+  agent: Agent;
+  budget: Limits;
+  concurrency: number;
+}
+
+/** How many sub-agents may stand between a run and its deepest descendant. */
+export const MAX_DEPTH = 5;
+
+const passedOn = z.unknown().optional();
+
+const subagentOptions = z.strictObject({
+  description: z.string().optional(),
+  budget: budgetOption.default({}),
+  concurrency: z.int().positive().default(10),
+  maxCalls: passedOn,
+  maxOutputTokens: passedOn,
+  permissions: passedOn,
+  approval: passedOn,
+  approvalTimeout: passedOn,
+});
+
+/** A tool, named after the agent, that gives it a task in a run of its own and returns its answer. */
+export function subagent(agent: Agent, options: SubagentOptions = {}): Tool {
+  parseOptions('subagent()', agentOption, agent);
+  const { description, budget, concurrency, ...common } = parseOptions(
+    `Sub-agent "${agent.name}"`,
+    subagentOptions,
+    options,
+  );
+  const base = tool({
+    ...(common as SubagentOptions),
+    name: agent.name,
+    description: description ?? agent.description ?? `Give a task to the ${agent.name} agent.`,
+    input: z.object({
+      task: z.string().trim().min(1).describe('All that the agent needs: it cannot see this conversation'),
+    }),
+    effect: 'idempotent',
+    execute: () => Promise.reject(new Error(`The sub-agent "${agent.name}" can be called only within a run.`)),
+  });
+  return { ...base, delegation: { agent, budget, concurrency } };
+}
