@@ -1,0 +1,147 @@
+// Runs a call under its claim, and records what came of it. This is where a write is kept to at most once.
+import { type Dispatched, describeError } from '../../src/agent/dispatch.js';
+import { isToolError, type Tool } from '../../src/agent/tool.js';
+import { type Draft, names } from '../../src/protocol/journal.js';
+import type { RunInfo } from '../../src/protocol/run.js';
+import { type CallResult, failure, resultDraft, unknownOutcome } from '../../src/store/call-result.js';
+import { type Claim, LEASE_MS } from '../shared/claims.js';
+import { backoff, retryLater } from '../shared/failures.js';
+import { type Attempt, attemptCall } from './attempt.js';
+import { resultOf } from './output.js';
+import type { Turn } from './turn.js';
+import { waitingDraft } from './waits.js';
+
+type Execution = Dispatched & { info: RunInfo; fingerprint: string | undefined };
+
+/** Time for a write that ends at its deadline to be recorded. */
+const GRACE_MS = 2000;
+
+export async function execute(turn: Turn, execution: Execution): Promise<undefined> {
+  const { environment, run, call, step } = turn;
+  const { tool, sent, effect, fingerprint } = execution;
+  const decide = (token: string): Draft[] | undefined => {
+    // Our own start record can be there already, if the reply to its commit was lost.
+    if (call.started?.token === token) return [];
+    if (!turn.isCurrent) return undefined;
+    const body = { id: call.id, tool: call.tool, input: sent, effect, token, fingerprint };
+    // A deploy may have made a write of a call that began as something else. It then gets a start record of its own.
+    if (call.started)
+      return effect === 'write' ? [{ type: 'call.started', name: `restart:${call.id}`, step, body }] : [];
+    return [{ type: 'call.started', name: names.start(call.id), step, body }];
+  };
+  // Even if its worker falls silent, a write may be under way until its deadline, so nobody moves on before then.
+  const leaseMs = effect === 'write' ? Math.max(LEASE_MS, tool.timeout + GRACE_MS) : LEASE_MS;
+
+  await environment.claims.hold(run.log, { name: names.result(call.id), leaseMs, decide }, async (claim) => {
+    const began = performance.now();
+    const attempt = await attemptCall(turn, execution, claim);
+    const durationMs = Math.round(performance.now() - began);
+    environment.pace.record(tool.name, durationMs);
+    await record(turn, execution, { attempt, claim, durationMs });
+  });
+}
+
+/** The call started as a write and its attempt is gone, or soon will be: wait for its claim, and never run it again. */
+export async function closeCutOffWrite(turn: Turn): Promise<undefined> {
+  const { environment, run, call } = turn;
+  const decide = (): Draft[] | undefined => (call.result || call.waits.result ? undefined : []);
+  await environment.claims.hold(run.log, { name: names.result(call.id), decide }, (claim) =>
+    run.log.write(() => {
+      // Its webhook may have come, though the call never got to say that it was waiting for one.
+      const { resolution } = call;
+      const result =
+        resolution?.outcome === 'resolved'
+          ? resultOf(call, resolution.output)
+          : unknownOutcome('The call was cut off.');
+      return { drafts: decide() && [resultDraft(call, result)], claim: claim.terms('drop') };
+    }),
+  );
+}
+
+async function record(
+  turn: Turn,
+  execution: Execution,
+  { attempt, claim, durationMs }: { attempt: Attempt; claim: Claim; durationMs: number },
+): Promise<void> {
+  const { environment, run, call, step } = turn;
+  const write = (drafts: () => Draft[]): Promise<unknown> =>
+    run.log.write(() => ({ drafts: call.result ? [] : drafts(), claim: claim.terms('drop'), evenIfFinished: true }));
+
+  if (attempt.kind === 'interrupted') {
+    await write(() => []);
+    throw claim.signal.reason;
+  }
+  if (attempt.kind === 'deferred') {
+    await write(() => [waitingDraft(turn, { ...attempt.wait, input: execution.sent })]);
+    return;
+  }
+  if (attempt.kind === 'threw' && !isToolError(attempt.error)) {
+    environment.logger.error({ run: run.key, call: call.id, err: attempt.error }, `The tool ${call.tool} failed.`);
+  }
+
+  const { fault, ...result } = judge(turn, execution, attempt);
+  if (fault !== undefined && call.faults < execution.tool.retries) {
+    await write(() => [
+      { type: 'call.failed', name: `fault:${claim.token}`, step, body: { id: call.id, message: fault } },
+    ]);
+    throw retryLater(result.status, backoff(call.faults));
+  }
+  const draft = resultDraft(call, { ...result, durationMs });
+  await write(() => [draft]);
+
+  if (execution.effect !== 'write') return;
+  if (attempt.kind === 'timed_out')
+    void attempt.late.then((value) => recordLate(turn, execution.tool, value)).catch(() => {});
+  else if (attempt.kind === 'returned' && result.status === 'ok' && call.result?.status !== 'ok')
+    await recordLate(turn, execution.tool, attempt.value);
+}
+
+/** `fault` is set where another attempt is allowed, and may do better. */
+function judge(
+  { call }: Turn,
+  { tool, effect }: Execution,
+  attempt: Exclude<Attempt, { kind: 'deferred' | 'interrupted' }>,
+): CallResult & { fault?: string } {
+  const isWrite = effect === 'write';
+  const faulted = (status: 'timeout' | 'tool_execution_exception', message: string): CallResult & { fault?: string } =>
+    isWrite ? unknownOutcome(message) : { ...failure(status, message), fault: message };
+  switch (attempt.kind) {
+    case 'over_budget':
+      return {
+        ...failure('budget_exceeded', `The run's ${attempt.limit} budget does not cover this call.`),
+        limit: attempt.limit,
+      };
+    case 'timed_out':
+      return faulted('timeout', `The call did not end within ${tool.timeout / 1000} s.`);
+    case 'threw':
+      if (isToolError(attempt.error))
+        return { ...resultOf(call, failure('tool_error', attempt.error.message).output, tool), status: 'tool_error' };
+      return faulted('tool_execution_exception', describeError(attempt.error));
+    case 'returned':
+      try {
+        return resultOf(call, attempt.value, tool);
+      } catch (error) {
+        return {
+          ...faulted(
+            'tool_execution_exception',
+            `The call ran, but its output was not stored. ${describeError(error)}`,
+          ),
+          fault: undefined,
+        };
+      }
+  }
+}
+
+async function recordLate({ run, call, step }: Turn, tool: Tool, value: unknown): Promise<void> {
+  const { output, clipped, whole } = resultOf(call, value, tool);
+  const drafts: Draft[] = [
+    {
+      type: 'call.late',
+      name: `late:${call.id}`,
+      step,
+      whole,
+      body: { id: call.id, tool: call.tool, output, clipped },
+    },
+  ];
+  await run.log.write(() => ({ drafts, evenIfFinished: true }));
+}

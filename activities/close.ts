@@ -1,0 +1,64 @@
+import { CLOSING_OUTPUT_TOKENS, fitCall } from '../src/context/allowance.js';
+import { clipText } from '../src/context/clip.js';
+import { windowOf } from '../src/context/compaction.js';
+import { closingNote } from '../src/context/prompts.js';
+import type { Size } from '../src/context/size.js';
+import { textOf, textParts } from '../src/protocol/content.js';
+import type { Activities } from '../src/protocol/control.js';
+import type { Setup } from '../src/protocol/journal.js';
+import type { Message } from '../src/protocol/model.js';
+import type { ActiveRun } from './shared/active-run.js';
+import { agentOf, infoOf } from './shared/agents.js';
+import { asideDraft } from './shared/aside.js';
+import type { Environment } from './shared/environment.js';
+import { callModel } from './shared/model-call.js';
+
+const NAME = 'closing';
+const SHORTER_RESULT_BYTES = [2000, 200];
+
+/** The last call of a run that must stop: with tools off, the model says how far it got. Without it, the run still ends. */
+export async function close(
+  environment: Environment,
+  run: ActiveRun,
+  { step, allowance, stop }: Parameters<Activities['close']>[0],
+): Promise<void> {
+  await run.log.refresh();
+  const { transcript, state, log } = run;
+  const agent = await agentOf(environment, run);
+  await callModel(environment, run, {
+    name: NAME,
+    info: await infoOf(run, agent),
+    models: agent.models,
+    allowance,
+    streamAs: step,
+    prepare: ({ model, slot }, left) => {
+      const all = transcript.messagesAt(log.seq, [closingNote(stop.reason)]);
+      const versions = versionsOf(all, transcript.countedLength).map((messages) => ({
+        messages,
+        size: transcript.sizeOf(messages, slot),
+      }));
+      const fits = ({ size }: { size: Size }): boolean =>
+        size.estimate < windowOf(model, transcript) &&
+        'cap' in fitCall(model, size.bound + CLOSING_OUTPUT_TOKENS / 2, left);
+      const { messages, size } = versions.find(fits) ?? (versions.at(-1) as (typeof versions)[number]);
+      const { instructions, tools } = state.setup as Setup;
+      return {
+        request: { instructions, messages, tools, toolChoice: 'none' },
+        size,
+        record: (reply) => () => [asideDraft(NAME, 'closing', reply)],
+      };
+    },
+  });
+}
+
+/** The request in full, then with its newest results shortened, and last as the request before, which was set aside for. */
+function versionsOf(messages: Message[], counted: number): Message[][] {
+  const shortened = (bytes: number): Message[] =>
+    messages.map((message, index) =>
+      index < counted || message.role !== 'tool'
+        ? message
+        : { ...message, content: textParts(clipText(textOf(message.content), bytes)) },
+    );
+  const withoutLastStep = counted ? [[...messages.slice(0, counted), ...messages.slice(-1)]] : [];
+  return [messages, ...SHORTER_RESULT_BYTES.map(shortened), ...withoutLastStep];
+}

@@ -1,0 +1,51 @@
+import { ApplicationFailure } from '@temporalio/common';
+import { type Activities, STOP_FAILURE } from '../src/protocol/control.js';
+import { pendingIdFor } from '../src/protocol/ids.js';
+import { names, waitOf } from '../src/protocol/journal.js';
+import type { Pending } from '../src/protocol/run.js';
+import { readEntry } from '../src/store/journal.js';
+import type { ActiveRun } from './shared/active-run.js';
+import { agentOf, infoOf } from './shared/agents.js';
+import type { Environment } from './shared/environment.js';
+
+/** Calls an agent's `onWaiting`, or its `onFinish`. The workflow bounds the attempts, and goes on whatever happens. */
+export async function notify(
+  environment: Environment,
+  run: ActiveRun,
+  { waiting }: Parameters<Activities['notify']>[0],
+): Promise<void> {
+  await run.log.refresh();
+  try {
+    if (waiting) await notifyWaiting(environment, run, waiting);
+    else await notifyFinished(environment, run);
+  } catch (error) {
+    if (error instanceof ApplicationFailure && error.type === STOP_FAILURE) throw error;
+    environment.logger.error({ run: run.key, err: error }, `The agent's ${waiting ? 'onWaiting' : 'onFinish'} failed.`);
+    throw ApplicationFailure.retryable('the hook failed');
+  }
+}
+
+async function notifyFinished(environment: Environment, run: ActiveRun): Promise<void> {
+  const { result, setup, request } = run.state;
+  const agent = await agentOf(environment, run, setup?.agent ?? request.agent);
+  if (result)
+    await agent.onFinish?.({ run: await infoOf(run, agent), result, idempotencyKey: run.idempotencyKey(names.end) });
+}
+
+/** A sub-agent's wait goes to its own hook and to the root's, each with the id by which its run knows the item. */
+async function notifyWaiting(
+  environment: Environment,
+  run: ActiveRun,
+  { id, kind }: Pick<Pending, 'id' | 'kind'>,
+): Promise<void> {
+  const name = names.waiting(waitOf(kind), id);
+  const entry = await readEntry<'run.waiting'>(environment.database, run.key, name);
+  const root = run.state.request.parent?.root;
+  for (const listener of root ? [run, await environment.runs.get(root)] : [run]) {
+    const agent = await agentOf(environment, listener);
+    if (!entry || !agent.onWaiting) continue;
+    const pending = { ...entry.body.pending, id: pendingIdFor(listener.key, run.key, id) };
+    const idempotencyKey = listener.idempotencyKey(names.waiting(waitOf(kind), pending.id));
+    await agent.onWaiting({ run: await infoOf(listener, agent), pending, idempotencyKey });
+  }
+}

@@ -1,0 +1,82 @@
+import { ApplicationFailure } from '@temporalio/common';
+import { describeError } from '../src/agent/dispatch.js';
+import { recall } from '../src/memory/recall.js';
+import { textOf } from '../src/protocol/content.js';
+import type { Opened, Start } from '../src/protocol/control.js';
+import { isPerdureError } from '../src/protocol/errors.js';
+import type { Setup } from '../src/protocol/journal.js';
+import { admitRun } from '../src/store/create-run.js';
+import { checkStart } from '../src/store/request.js';
+import { readSchedule } from '../src/store/schedules.js';
+import { cancelRun } from '../src/store/workflow-control.js';
+import type { ActiveRun } from './shared/active-run.js';
+import { agentOf, failRun, holdUp, infoOf, settingsOf } from './shared/agents.js';
+import type { Environment } from './shared/environment.js';
+import { halted } from './shared/failures.js';
+import { setUp } from './shared/toolbox.js';
+
+/** Begins a run once its turn has come: fixes what its model is told, and gives the workflow its limits. */
+export async function open(environment: Environment, key: string, start: Start): Promise<Opened> {
+  if (!('stored' in Object(start))) await store(environment, key, start);
+  const run = await environment.runs.get(key);
+  const { state } = run;
+  const { deadline } = state.request;
+  if (state.result) throw halted();
+  if (!run.source) return { kind: 'queued', deadline };
+
+  if (!state.limits) {
+    const body = await firstSetup(environment, run);
+    await run.log.write(() =>
+      state.limits
+        ? undefined
+        : { drafts: [{ type: 'agent.started', name: 'setup', step: 0, body }], unlessHalted: true },
+    );
+  }
+  if (!state.limits) throw halted();
+  const settings = settingsOf(environment, run, await agentOf(environment, run));
+  return { kind: 'ready', settings, limits: state.limits, step: state.firstStep, deadline };
+}
+
+async function firstSetup(environment: Environment, run: ActiveRun): Promise<Setup> {
+  const { request, setup, forked } = run.state;
+  // After a handoff the session stays with the agent that took over, unless the caller now asks for another.
+  const heir = run.inherited?.asked === request.agent && environment.agents.get(run.inherited.last)?.name;
+  const agent = await agentOf(environment, run, setup?.agent ?? (heir || request.agent));
+  const info = await infoOf(run, agent);
+  try {
+    const [told, recalled] = await Promise.all([
+      setUp({ environment, run }, agent),
+      agent.memory && !(forked && setup)
+        ? recall(environment.database, agent.memory, { key: run.key, run: info, task: textOf(request.task) })
+        : undefined,
+    ]);
+    return { ...told, recalled };
+  } catch (error) {
+    environment.logger.error({ run: run.key, err: error }, 'The agent could not be set up.');
+    const message = `The agent "${agent.name}" could not be set up: ${describeError(error)}`;
+    throw await (isPerdureError(error, 'invalid') ? failRun : holdUp)(run, 'agent_error', message);
+  }
+}
+
+/** Writes the row for a run that a schedule, a parent workflow or a plain Temporal client started. */
+async function store(environment: Environment, key: string, start: Start): Promise<void> {
+  try {
+    const scheduled =
+      'schedule' in Object(start)
+        ? await readSchedule(environment.database, (start as { schedule: string }).schedule)
+        : undefined;
+    const { agent, task, ...options } = scheduled ?? Object(start);
+    const checked = checkStart(agent, task, options);
+    const prefix = `${checked.request.tenant}/`;
+    const id = checked.request.tenant && key.startsWith(prefix) ? key.slice(prefix.length) : key;
+    // A workflow that exists already cannot become a message to another, so it queues instead.
+    const ifBusy = checked.ifBusy === 'steer' ? 'queue' : checked.ifBusy;
+    const request = { ...checked.request, id, inline: !scheduled };
+    const admission = await admitRun(environment.database, { request, ifBusy, key, queue: environment.taskQueue });
+    if (admission.kind === 'admitted')
+      await Promise.all(admission.interrupt.map((earlier) => cancelRun(environment, earlier)));
+  } catch (error) {
+    if (isPerdureError(error)) throw ApplicationFailure.nonRetryable(error.message, 'InvalidStart');
+    throw error;
+  }
+}

@@ -1,0 +1,98 @@
+import { randomBytes } from 'node:crypto';
+import { setTimeout as delay } from 'node:timers/promises';
+import type { Draft } from '../../src/protocol/journal.js';
+import type { Queryable } from '../../src/store/database.js';
+import type { ClaimTerms } from '../../src/store/journal.js';
+import type { RunLog } from '../../src/store/run-log.js';
+import { halted, shuttingDown } from './failures.js';
+
+/** Outlasts an event loop that is blocked for 10 s. After a kill, the call waits this long for another worker. */
+export const LEASE_MS = 12_000;
+const POLL_MS = 200;
+
+/** The right to make one model call or tool call. A missed heartbeat does not end it; only a lapsed lease does. */
+export interface Claim {
+  readonly token: string;
+  /** Aborted when the run is halted or the worker gives up draining. Its reason is the failure to throw. */
+  readonly signal: AbortSignal;
+  terms(action: ClaimTerms['action']): ClaimTerms;
+}
+
+export interface ClaimRequest {
+  name: string;
+  leaseMs?: number;
+  /** What to write along with the claim, or nothing if the call no longer needs making. */
+  decide(token: string): Draft[] | undefined;
+}
+
+interface Held {
+  run: string;
+  name: string;
+  token: string;
+  controller: AbortController;
+  ended: Promise<unknown>;
+}
+
+/** The claims that this worker holds. */
+export class Claims {
+  private readonly held = new Map<string, Held>();
+  /** Set by a worker that is stopping, which then no longer waits for other workers' claims. */
+  draining = false;
+
+  constructor(private readonly database: Queryable) {}
+
+  /** Runs `work` under the claim, once no other attempt holds it. `work` must give it up in its last write. */
+  async hold<Result>(
+    log: RunLog,
+    request: ClaimRequest,
+    work: (claim: Claim) => Promise<Result>,
+  ): Promise<Result | undefined> {
+    const { name, leaseMs = LEASE_MS, decide } = request;
+    const id = `${name} ${log.key}`;
+    // A retry joins the attempt in flight in this process, even if an outage has let its lease lapse.
+    for (let other = this.held.get(id); other; other = this.held.get(id)) await other.ended;
+
+    const token = randomBytes(9).toString('base64url');
+    const controller = new AbortController();
+    const terms = (action: ClaimTerms['action']): ClaimTerms => ({ name, token, action, ms: leaseMs });
+    const attempt = async (): Promise<Result | undefined> => {
+      for (;;) {
+        const appended = await log.write(() => {
+          const drafts = decide(token);
+          return drafts && { drafts, claim: terms('take'), unlessHalted: true };
+        });
+        if (!appended) return undefined;
+        if (appended.outcome === 'ok') return work({ token, signal: controller.signal, terms });
+        if (appended.outcome !== 'taken') throw halted();
+        if (this.draining) throw shuttingDown();
+        await delay(POLL_MS);
+      }
+    };
+    const result = attempt().finally(() => this.held.delete(id));
+    this.held.set(id, { run: log.key, name, token, controller, ended: result.catch(() => {}) });
+    return result;
+  }
+
+  /** Renews every lease in one statement, and aborts the calls of runs that have been halted. */
+  async renew(): Promise<void> {
+    const held = [...this.held.values()];
+    if (!held.length) return;
+    const going = await this.database.query<{ key: string }>(
+      `with due as (
+         select c.run, c.name from perdure.claims c
+         join unnest($1::text[], $2::text[], $3::text[]) mine (run, name, token) using (run, name, token)
+         where c.until < now() + ($4::float8 - 1000) * interval '1 ms' for update of c skip locked
+       ), renewed as (
+         update perdure.claims c set until = now() + $4::float8 * interval '1 ms' from due where (c.run, c.name) = (due.run, due.name)
+       )
+       select key from perdure.runs where key = any($1) and not halted`,
+      [held.map(({ run }) => run), held.map(({ name }) => name), held.map(({ token }) => token), LEASE_MS],
+    );
+    const keys = new Set(going.map(({ key }) => key));
+    for (const { run, controller } of held) if (!keys.has(run)) controller.abort(halted());
+  }
+
+  abortAll(): void {
+    for (const { controller } of this.held.values()) controller.abort(shuttingDown());
+  }
+}

@@ -1,0 +1,44 @@
+// The only errors that reach Temporal. They carry codes and never content, which would stay in the history.
+import { ApplicationFailure } from '@temporalio/common';
+import { RETRY_FAILURE, STOP_FAILURE } from '../../src/protocol/control.js';
+import type { StopCode } from '../../src/protocol/journal.js';
+
+const FIRST_DELAY_MS = 500;
+const LONGEST_DELAY_MS = 30_000;
+
+export function backoff(failures: number): number {
+  return Math.min(LONGEST_DELAY_MS, FIRST_DELAY_MS * 2 ** (failures - 1)) * (0.8 + Math.random() * 0.2);
+}
+
+/** Asks Temporal for another attempt. */
+export function retryLater(why: string, delayMs: number): ApplicationFailure {
+  // Temporal takes a delay of 0 to mean no more attempts.
+  const nextRetryDelay = Math.max(1, Math.ceil(delayMs));
+  return ApplicationFailure.create({
+    type: RETRY_FAILURE,
+    message: why,
+    nextRetryDelay,
+    details: [nextRetryDelay],
+    category: 'BENIGN',
+  });
+}
+
+/** Tells the workflow to end the run. */
+export function stopRun(stop: StopCode): ApplicationFailure {
+  return ApplicationFailure.create({
+    type: STOP_FAILURE,
+    message: stop.reason,
+    nonRetryable: true,
+    details: [stop],
+    category: 'BENIGN',
+  });
+}
+
+/** The run was cancelled, or has ended. In the second case, ending it again returns its result. */
+export function halted(): ApplicationFailure {
+  return stopRun({ status: 'cancelled', reason: 'cancelled' });
+}
+
+export function shuttingDown(): ApplicationFailure {
+  return retryLater('the worker is stopping', 1);
+}

@@ -1,0 +1,100 @@
+// Decides what a step's reply amounts to, and which entries say so.
+import { randomBytes } from 'node:crypto';
+import type { Agent } from '../../src/agent/agent.js';
+import { describeError } from '../../src/agent/dispatch.js';
+import { BUILT_IN, INSUFFICIENT_DATA } from '../../src/context/prompts.js';
+import { parseArguments } from '../../src/protocol/content.js';
+import { callId } from '../../src/protocol/ids.js';
+import { type Bodies, type Draft, names, type RequestedCall, type StopCode } from '../../src/protocol/journal.js';
+import type { ModelCall } from '../../src/protocol/model.js';
+import { toJson } from '../../src/store/encoding.js';
+import { endingDrafts } from '../../src/store/finish.js';
+import type { RunState } from '../../src/store/run-state.js';
+import type { ActiveRun } from './active-run.js';
+import type { Reply } from './model-call.js';
+
+export type Reading = { kind: 'answer'; answer: unknown; stored: unknown } | { kind: 'invalid'; feedback: string };
+
+type Meaning = Reading | { kind: 'calls' } | { kind: 'stop'; stop: StopCode; text?: string };
+
+/** Whether the model had everything when it replied. If not, its text is a remark and cannot end the run. */
+export function isLastWord({ openCalls, lastNews }: RunState, saw: number): boolean {
+  return openCalls.size === 0 && lastNews <= saw;
+}
+
+export function checkedDraft(step: number, body: Bodies['answer.checked']): Draft {
+  return { type: 'answer.checked', name: `checked:${step}`, step, body };
+}
+
+export async function recordStep(
+  { state, transcript }: ActiveRun,
+  agent: Agent,
+  { step, saw, notes, reply }: { step: number; saw: number; notes: string[]; reply: Reply },
+): Promise<() => Draft[]> {
+  const meaning = await meaningOf(agent, reply);
+  const body: Bodies['step.finished'] = {
+    ...reply.record,
+    ...(meaning.kind === 'stop' && meaning.text !== undefined && { text: meaning.text }),
+    usage: { ...reply.record.usage, steps: 1 },
+    agent: agent.name,
+    reasoning: reply.reasoning || undefined,
+    calls: meaning.kind === 'calls' ? identify(reply.calls, step, transcript.wireIds) : [],
+    // An echo may hold calls, which must not be sent back unless they are answered.
+    echo: meaning.kind === 'stop' ? undefined : reply.echo,
+    saw,
+    notes: notes.length ? notes : undefined,
+  };
+  const draft = (more?: Partial<typeof body>): Draft => ({
+    type: 'step.finished',
+    name: names.step(step),
+    step,
+    body: { ...body, ...more },
+  });
+
+  return () => {
+    if (meaning.kind === 'calls' || !isLastWord(state, saw)) return [draft()];
+    if (meaning.kind === 'stop') return [draft({ stop: meaning.stop })];
+    if (meaning.kind === 'invalid')
+      return [draft(), checkedDraft(step, { feedback: meaning.feedback, byVerify: false })];
+    if (agent.verify) return [draft({ proposed: true })];
+    return endingDrafts(state, { status: 'completed', answer: meaning.stored }, [draft()]);
+  };
+}
+
+async function meaningOf(agent: Agent, { finish, text, calls, cappedBy }: Reply): Promise<Meaning> {
+  const gaveUp = { status: 'gave_up', reason: 'insufficient_data' } as const;
+  if (finish === 'length' && cappedBy) return { kind: 'stop', stop: { status: 'exhausted', reason: cappedBy } };
+  if (finish !== 'stop')
+    return { kind: 'stop', stop: { status: 'failed', reason: finish === 'length' ? 'cut_off' : 'refusal' } };
+  if (calls.length === 1 && calls[0]?.name === BUILT_IN.giveUp) {
+    const { missing = '' } = Object(parseArguments(calls[0].arguments));
+    return { kind: 'stop', stop: gaveUp, text: [text, missing].filter(Boolean).join('\n') };
+  }
+  if (calls.length) return { kind: 'calls' };
+  if (!text.trim()) return { kind: 'stop', stop: { status: 'failed', reason: 'empty_reply' } };
+  if (text.replace(/^[\s*_`"#]+/, '').startsWith(INSUFFICIENT_DATA)) return { kind: 'stop', stop: gaveUp };
+  return readAnswer(agent, text);
+}
+
+export async function readAnswer({ output }: Agent, text: string): Promise<Reading> {
+  if (!output) return { kind: 'answer', answer: text, stored: text };
+  try {
+    const unfenced = text.trim().replace(/^```(?:json)?(.*)```$/s, '$1');
+    const checked = await output.check(JSON.parse(unfenced));
+    if (checked.ok) return { kind: 'answer', answer: checked.value, stored: toJson('The answer', checked.value) };
+    return { kind: 'invalid', feedback: `it does not match the schema. ${checked.problem}` };
+  } catch (error) {
+    return { kind: 'invalid', feedback: `it must be JSON alone that matches the schema. ${describeError(error)}` };
+  }
+}
+
+/** Keeps a provider's id where it can, since a signature may cover it. Nine letters and digits suit every provider. */
+function identify(calls: ModelCall[], step: number, taken: ReadonlySet<string>): RequestedCall[] {
+  const used = new Set<string>();
+  return calls.map((call, index) => {
+    const isUsable = /^[\w-]{1,40}$/.test(call.id ?? '') && !taken.has(call.id) && !used.has(call.id);
+    const wireId = isUsable ? call.id : randomBytes(5).toString('hex').slice(1);
+    used.add(wireId);
+    return { id: callId(step, index + 1), wireId, tool: call.name, arguments: call.arguments };
+  });
+}

@@ -1,0 +1,16 @@
+import type { Thought } from '../../src/protocol/control.js';
+import type { RunResult } from '../../src/protocol/run.js';
+import { type ActiveRun, reportOf } from './active-run.js';
+import { previewOf } from './agents.js';
+import type { Environment } from './environment.js';
+
+type Without<Union, Key extends PropertyKey> = Union extends unknown ? Omit<Union, Key> : never;
+
+export function thoughtOf(run: ActiveRun, gist: Without<Thought, 'tally' | 'heard'>): Thought {
+  return { ...gist, tally: run.tally, heard: run.state.lastHeard };
+}
+
+export function finishedThought(environment: Environment, run: ActiveRun, result: RunResult): Thought {
+  const report = reportOf(result, run.state.request.inline);
+  return thoughtOf(run, { kind: 'finished', report, preview: previewOf(environment, () => run.state.lastText) });
+}

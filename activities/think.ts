@@ -1,0 +1,121 @@
+import type { Agent } from '../src/agent/agent.js';
+import { closingReserve } from '../src/context/allowance.js';
+import { planCompaction } from '../src/context/compaction.js';
+import { BUILT_IN, CONTINUE_NOTE, warningNote } from '../src/context/prompts.js';
+import type { CallBrief, CallOutcome, ThinkInput, Thought } from '../src/protocol/control.js';
+import { names, type Setup, type StopCode } from '../src/protocol/journal.js';
+import type { ToolChoice } from '../src/protocol/model.js';
+import type { Reason } from '../src/protocol/run.js';
+import type { CallState, RunState, StepState } from '../src/store/run-state.js';
+import { act } from './act.js';
+import type { Within } from './built-in/built-in.js';
+import type { ActiveRun } from './shared/active-run.js';
+import { agentOf, infoOf, previewOf } from './shared/agents.js';
+import { reserveOf } from './shared/aside.js';
+import type { Environment } from './shared/environment.js';
+import type { Choice } from './shared/fallback.js';
+import { callModel, isMetered, type Prepared } from './shared/model-call.js';
+import { recordStep } from './shared/step-record.js';
+import { finishedThought, thoughtOf } from './shared/thought.js';
+import { toolsFor } from './shared/toolbox.js';
+
+/** One step's model call. An answer ends the run in the same write that records it. */
+export async function think(environment: Environment, run: ActiveRun, input: ThinkInput): Promise<Thought> {
+  const { state } = run;
+  // These are the signs that another worker has been at work, perhaps on a handoff.
+  if (!state.limits || state.openCalls.size || state.lastStep < input.step - 1) await run.log.refresh();
+  if (state.result) return finishedThought(environment, run, state.result);
+  const agent = await agentOf(environment, run);
+
+  if (!state.steps.has(input.step)) {
+    const outcome = await callModel(environment, run, {
+      name: names.step(input.step),
+      info: await infoOf(run, agent),
+      models: agent.planning?.model && !state.plan ? [agent.planning.model] : agent.models,
+      allowance: input.allowance,
+      streamAs: input.step,
+      prepare: (choice) => prepare(run, agent, { ...input, choice }),
+    });
+    const overflowed = outcome.kind === 'failed' && outcome.reason === 'context_overflow';
+    if (outcome.kind === 'limit') return thoughtOf(run, outcome);
+    if (outcome.kind === 'called_off' && input.condensed) return thoughtOf(run, stopped('context_overflow'));
+    if (outcome.kind === 'called_off' || overflowed) return thoughtOf(run, { kind: 'crowded' });
+    if (outcome.kind === 'failed') return thoughtOf(run, stopped(outcome.reason));
+    if (state.result) return finishedThought(environment, run, state.result);
+  }
+
+  const { stop, calls, proposed } = state.steps.get(input.step) as StepState;
+  if (stop) return thoughtOf(run, { kind: 'stopped', stop });
+  if (!calls.length) return thoughtOf(run, { kind: proposed ? 'proposed' : 'replied' });
+  const briefs = await briefsOf({ environment, run }, agent, calls);
+  const outcomes = await makeFreeCalls({ environment, run }, briefs, input);
+  return thoughtOf(run, { kind: 'calls', calls: briefs, reserve: reserveOf(run, agent, input.allowance), outcomes });
+}
+
+function stopped(reason: Reason): { kind: 'stopped'; stop: StopCode } {
+  return { kind: 'stopped', stop: { status: 'failed', reason } };
+}
+
+/** Gives nothing if the context must shrink first. */
+function prepare(run: ActiveRun, agent: Agent, input: ThinkInput & { choice: Choice }): Prepared | undefined {
+  const { transcript, state } = run;
+  const { step, choice, warnings = [], condensed, allowance } = input;
+  const saw = run.log.seq;
+  const canShrink = !condensed && (transcript.unsummarized.length > 0 || planCompaction(transcript, saw, choice));
+  if (transcript.overflowed || canShrink) return undefined;
+
+  const notes = warnings.map(warningNote);
+  let messages = transcript.messagesAt(saw, notes);
+  if (messages.at(-1)?.role === 'assistant') {
+    notes.push(CONTINUE_NOTE);
+    messages = transcript.messagesAt(saw, notes);
+  }
+  const setup = state.setup as Setup;
+  const { instructions, tools, output } = setup;
+  const size = transcript.sizeOf(messages, choice.slot);
+  return {
+    request: { instructions, messages, tools, output, toolChoice: toolChoiceOf(state, agent, step) },
+    size,
+    reserve: isMetered(allowance) && agent.onLimit !== 'stop' ? closingReserve(choice.model, size.bound) : undefined,
+    record: (reply) => recordStep(run, agent, { step, saw, notes, reply }),
+  };
+}
+
+function toolChoiceOf({ plan, plannedAt = 0, setup }: RunState, agent: Agent, step: number): ToolChoice {
+  const wanted = agent.planning && !plan ? { tool: BUILT_IN.writePlan } : agent.toolChoice;
+  if (wanted === 'auto' || wanted === 'none') return wanted;
+  // Forcing applies to the first step only, or the run could never end.
+  const isFirst = step === plannedAt + 1 || (agent.planning !== undefined && !plan);
+  const isOffered = setup?.tools.some(({ name }) => wanted === 'required' || name === wanted.tool);
+  return isFirst && isOffered ? wanted : 'auto';
+}
+
+async function briefsOf(within: Within, agent: Agent, calls: CallState[]): Promise<CallBrief[]> {
+  const { environment } = within;
+  const tools = await toolsFor(within, agent, calls);
+  return calls.map(({ id, tool: name, arguments: args, setup }) => {
+    const tool = tools.find((each) => each.name === name);
+    const isQuick = tool?.effect === 'read' && (agent.local || environment.pace.isQuick(name));
+    return {
+      id,
+      // A name that the model made up is content.
+      tool: setup.tools.some((each) => each.name === name) ? name : '(unknown tool)',
+      maxCalls: tool?.maxCalls,
+      quick: isQuick || undefined,
+      concurrency: tool?.delegation?.concurrency,
+      preview: previewOf(environment, () => args),
+    };
+  });
+}
+
+/** Makes the step's calls here, saving an activity, if all are quick reads for which the workflow has granted room. */
+async function makeFreeCalls(
+  { environment, run }: Within,
+  briefs: CallBrief[],
+  input: ThinkInput,
+): Promise<CallOutcome[] | undefined> {
+  const isFree = ({ quick, maxCalls }: CallBrief): boolean => quick === true && maxCalls === undefined;
+  if (briefs.length > (input.freeCalls ?? 0) || !briefs.every(isFree)) return undefined;
+  const until = input.allowance?.until;
+  return Promise.all(briefs.map(({ id }) => act(environment, run, { id, until })));
+}

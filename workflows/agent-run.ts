@@ -1,0 +1,73 @@
+import { defineSearchAttributeKey } from '@temporalio/common';
+import {
+  ApplicationFailure,
+  CancellationScope,
+  CancelledFailure,
+  condition,
+  setCurrentDetails,
+  sleep,
+  upsertSearchAttributes,
+  workflowInfo,
+} from '@temporalio/workflow';
+import { AGENT_ATTRIBUTE, type Report, RUN_FAILURE, type Start } from '../src/protocol/control.js';
+import { type LoopEnd, loop } from './loop.js';
+import { Mailbox } from './mailbox.js';
+import { perform, performHook } from './perform.js';
+import { type Carried, firstState, Run, type WorkflowInput } from './run.js';
+import { Work } from './work.js';
+
+const agentAttribute = defineSearchAttributeKey(AGENT_ATTRIBUTE, 'KEYWORD');
+
+/** `cancel()` halts the run in Postgres before it asks Temporal, and only a request lets a workflow end as Canceled. */
+const CANCEL_REQUEST_WAIT_MS = 10_000;
+
+/** One run, from its place in a session's queue to its end. */
+export async function agentRun(input: WorkflowInput): Promise<Report & { workedMs?: number }> {
+  const carried = 'carried' in Object(input) ? (input as { carried: Carried }).carried : undefined;
+  const mailbox = new Mailbox(carried?.mail);
+  const work = new Work();
+  let run: Run | undefined;
+
+  const end = await work.run(async () => {
+    work.endAt(carried?.deadline);
+    run = new Run(carried ?? (await begin(input as Start, mailbox, work)), mailbox);
+    return loop(run);
+  });
+  const report = await CancellationScope.nonCancellable(() => conclude(end, run));
+
+  if (report.status === 'failed') throw ApplicationFailure.nonRetryable(report.reason, RUN_FAILURE, report);
+  if (report.status === 'cancelled') {
+    await sleep(CANCEL_REQUEST_WAIT_MS);
+    throw new CancelledFailure('The run was cancelled.');
+  }
+  // A sub-agent's parent adds this to its own time.
+  return workflowInfo().parent ? { ...report, workedMs: run?.budget.used('time') } : report;
+}
+
+async function begin(start: Start, mailbox: Mailbox, work: Work): Promise<Carried> {
+  for (;;) {
+    const isWoken = mailbox.watch();
+    const opened = await perform('open', start, { summary: 'Set up', local: true });
+    work.endAt(opened.deadline);
+    if (opened.kind === 'ready') {
+      if (opened.settings.indexed) upsertSearchAttributes([{ key: agentAttribute, value: opened.settings.agent }]);
+      return firstState(opened);
+    }
+    setCurrentDetails('Queued behind an earlier run of its session.');
+    await condition(isWoken);
+  }
+}
+
+async function conclude(end: LoopEnd, run: Run | undefined): Promise<Report> {
+  const report =
+    'report' in end
+      ? end.report
+      : await perform('finish', end.stop, { summary: `End: ${end.stop.reason}`, local: true });
+  run?.show(
+    report.reason ? `${report.status} (${report.reason})` : report.status,
+    'preview' in end ? end.preview : undefined,
+  );
+  // A run can end before it has settings, and then only the worker knows whether its agent has the hook.
+  if (run?.settings.onFinish ?? true) await performHook({});
+  return report;
+}

@@ -1,0 +1,134 @@
+import { type Limit, type Limits, mapLimits } from '../src/protocol/budget.js';
+import type { ActInput, Allowance, CallBrief, Spend, Tally } from '../src/protocol/control.js';
+
+export interface BudgetState {
+  limits: Limits;
+  used: Record<Limit, number>;
+  callsByTool: [tool: string, count: number][];
+  /** The limit that has refused a call since the last extension. */
+  refusedBy?: Limit;
+}
+
+/** Of its tokens and money, what a parent keeps back from its sub-agents, to read their answers and write its own. */
+const PARENTS_PART = 0.2;
+
+export function newBudget(limits: Limits): BudgetState {
+  return { limits, used: { steps: 0, toolCalls: 0, tokens: 0, cost: 0, time: 0 }, callsByTool: [] };
+}
+
+/** A run's limits and what it has used. It decides what fits before anything is scheduled. */
+export class Budget {
+  /** The shares of the calls and sub-agents that are under way. */
+  private readonly holds = new Set<Limits>();
+  private clockStart: number | undefined = Date.now();
+
+  constructor(private readonly state: BudgetState) {}
+
+  get limits(): Limits {
+    return this.state.limits;
+  }
+
+  used(limit: Limit): number {
+    const running = limit === 'time' && this.clockStart !== undefined ? Date.now() - this.clockStart : 0;
+    return this.state.used[limit] + running;
+  }
+
+  left(limit: Limit): number {
+    return this.ceiling(limit) - this.used(limit);
+  }
+
+  /** The limit that rules out another step. Whether tokens and money suffice depends on the request's size. */
+  reached(): Limit | undefined {
+    const { refusedBy } = this.state;
+    if (refusedBy === 'cost' || (refusedBy === 'toolCalls' && this.left(refusedBy) <= 0)) return refusedBy;
+    return (['steps', 'time'] as const).find((limit) => this.left(limit) <= 0);
+  }
+
+  allowance(): Allowance | undefined {
+    const { tokens, cost, time } = mapLimits((limit) => (limit === 'time' ? this.left(limit) : this.ceiling(limit)));
+    if ((tokens ?? cost ?? time) === undefined) return undefined;
+    return { tokens, cost, until: time === undefined ? undefined : Date.now() + time };
+  }
+
+  hear({ tokens, cost, limits }: Tally): void {
+    const { used } = this.state;
+    used.tokens = Math.max(used.tokens, tokens);
+    used.cost = Math.max(used.cost, cost);
+    if (!limits) return;
+    const { refusedBy, limits: before } = this.state;
+    this.state.limits = mapLimits((limit) => Math.max(before[limit] ?? Infinity, limits[limit] ?? 0));
+    if (refusedBy && this.state.limits[refusedBy] !== before[refusedBy]) this.state.refusedBy = undefined;
+  }
+
+  spend(limit: Limit, amount: number): void {
+    this.state.used[limit] += amount;
+  }
+
+  noteRefusal(limit: Limit): void {
+    this.state.refusedBy = limit;
+  }
+
+  /** Debits one call, or says which limit refuses it. A call refused by its tool's own limit still counts. */
+  admit({ tool, maxCalls }: CallBrief): ActInput['refused'] {
+    if (this.left('toolCalls') <= 0) {
+      this.noteRefusal('toolCalls');
+      return 'toolCalls';
+    }
+    this.spend('toolCalls', 1);
+    if (maxCalls === undefined) return undefined;
+    const counts = new Map(this.state.callsByTool);
+    const count = (counts.get(tool) ?? 0) + 1;
+    this.state.callsByTool = [...counts.set(tool, count)];
+    return count > maxCalls ? 'maxCalls' : undefined;
+  }
+
+  /** A tool's equal part of the money that is left, for `call.charge()`. */
+  shareForTool(sharers: number, reserve: Spend | undefined): Limits {
+    return mapLimits((limit) =>
+      limit === 'cost' ? Math.max(0, this.left(limit) - (reserve?.cost ?? 0)) / sharers : Infinity,
+    );
+  }
+
+  /** A sub-agent's equal part of everything that is left, after what the parent needs to go on. */
+  shareForSubagent(sharers: number, reserve: Spend | undefined): Limits {
+    return mapLimits((limit) => {
+      const left = Math.max(0, this.left(limit));
+      if (limit === 'time' || left === Infinity) return left;
+      if (limit === 'toolCalls') return Math.ceil(left / sharers);
+      if (limit === 'steps') return Math.ceil(Math.max(0, left - 1) / sharers);
+      const share = Math.max(0, left - Math.max(left * PARENTS_PART, 2 * (reserve?.[limit] ?? 0))) / sharers;
+      return limit === 'tokens' ? Math.floor(share) : share;
+    });
+  }
+
+  /** Keeps a share from everyone else until the returned function is called. */
+  hold(share: Limits): () => void {
+    this.holds.add(share);
+    return () => this.holds.delete(share);
+  }
+
+  async offTheClock(wait: Promise<unknown>): Promise<void> {
+    this.state.used.time = this.used('time');
+    this.clockStart = undefined;
+    try {
+      await wait;
+    } finally {
+      this.clockStart = Date.now();
+    }
+  }
+
+  /** Sub-agents work while their parent's clock is stopped, and in parallel, so the longest of them counts. */
+  workedUntil(time: number): void {
+    this.spend('time', Math.max(0, time - this.used('time')));
+  }
+
+  snapshot(): BudgetState {
+    return { ...this.state, used: { ...this.state.used, time: this.used('time') } };
+  }
+
+  private ceiling(limit: Limit): number {
+    let ceiling = this.state.limits[limit] ?? Infinity;
+    if (limit !== 'time') for (const share of this.holds) ceiling -= share[limit] ?? 0;
+    return ceiling;
+  }
+}

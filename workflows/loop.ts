@@ -1,0 +1,72 @@
+import { condition, continueAsNew } from '@temporalio/workflow';
+import type { Limit } from '../src/protocol/budget.js';
+import type { Report } from '../src/protocol/control.js';
+import type { StopCode } from '../src/protocol/journal.js';
+import { perform } from './perform.js';
+import type { Run, WorkflowInput } from './run.js';
+import { takeStep } from './step.js';
+
+/** A run that has used its time still gets this long to say how far it got. */
+const CLOSING_TIME_MS = 30_000;
+
+export type LoopEnd = { report: Report; preview?: string } | { stop: StopCode };
+
+/** Think, act, observe, until there is an answer or a reason to stop. */
+export async function loop(run: Run): Promise<LoopEnd> {
+  for (;;) {
+    if (run.isHistoryLong) await rollOver(run);
+    if (run.guard.stuck && !run.mailbox.hasUnread) return close(run, { status: 'stuck', reason: run.guard.stuck });
+
+    const step = await takeStep(run);
+    switch (step.kind) {
+      case 'calls':
+        await run.calls.make(step);
+        break;
+      case 'replied':
+        await run.calls.settleAll({ toTheEnd: false });
+        break;
+      case 'limit':
+        if (await findMoreBudget(run, step.limit)) break;
+        return close(run, { status: 'exhausted', reason: step.limit });
+      case 'finished':
+      case 'stopped':
+        return step;
+    }
+  }
+}
+
+/** Gives whether there may be room for another step after all. */
+async function findMoreBudget(run: Run, limit: Limit): Promise<boolean> {
+  const { budget, calls, mailbox, settings } = run;
+  if (calls.all.length) {
+    // Calls that were paid for go on to their end, and sub-agents give back what they did not use.
+    await calls.settleAll({ toTheEnd: true });
+    return true;
+  }
+  const allowed = budget.limits[limit];
+  for (let announced: string | undefined; ; ) {
+    const isWoken = mailbox.watch();
+    const input = { limit, allowed, pause: settings.onLimit === 'pause' };
+    const { tally, pending } = await perform('reachLimit', input, { summary: `Limit reached: ${limit}`, local: true });
+    budget.hear(tally);
+    if (!pending) return budget.limits[limit] !== allowed;
+    if (pending !== announced) run.announce({ id: pending, kind: 'budget' });
+    announced = pending;
+    run.show(`waiting for more budget (${limit})`);
+    await budget.offTheClock(condition(isWoken));
+  }
+}
+
+/** Has the model say how far it got, with tools off, unless the agent would rather just stop. */
+async function close(run: Run, stop: StopCode): Promise<LoopEnd> {
+  if (stop.status === 'exhausted' && run.settings.onLimit === 'stop') return { stop };
+  const allowance = run.budget.allowance();
+  if (allowance?.until) allowance.until = Math.max(allowance.until, Date.now() + CLOSING_TIME_MS);
+  await perform('close', { step: run.step, allowance, stop }, { summary: `Closing answer (${stop.reason})` });
+  return { stop };
+}
+
+async function rollOver(run: Run): Promise<never> {
+  await run.budget.offTheClock(run.calls.until(() => run.isAtRest));
+  return continueAsNew({ agent: run.settings.agent, carried: run.snapshot() } satisfies WorkflowInput);
+}

@@ -1,0 +1,63 @@
+import {
+  ActivityFailure,
+  ApplicationFailure,
+  isCancellation,
+  scheduleActivity,
+  scheduleLocalActivity,
+  sleep,
+} from '@temporalio/workflow';
+import { type Activities, RETRY_FAILURE } from '../src/protocol/control.js';
+
+type Input<Name extends keyof Activities> = Parameters<Activities[Name]>[0];
+type Output<Name extends keyof Activities> = Awaited<ReturnType<Activities[Name]>>;
+
+const HEARTBEAT_TIMEOUT_MS = 10_000;
+
+/**
+ * Attempts are unlimited, since kills use them up: the journal counts real faults. The interval is flat because it is
+ * used only after a kill. An activity that fails says how long to wait.
+ */
+const RETRY = { initialInterval: 100, backoffCoefficient: 1 };
+
+/** Runs an activity until it succeeds or ends the run. A local one that fails is retried as a regular one, on any worker. */
+export async function perform<Name extends keyof Activities>(
+  name: Name,
+  input: Input<Name>,
+  { summary, local = false }: { summary: string; local?: boolean },
+): Promise<Output<Name>> {
+  if (local) {
+    try {
+      return await scheduleLocalActivity<Output<Name>>(name, [input], {
+        summary,
+        startToCloseTimeout: '1m',
+        retry: { maximumAttempts: 1 },
+      });
+    } catch (error) {
+      const failure = applicationFailureOf(error);
+      if (isCancellation(error) || failure?.nonRetryable) throw error;
+      const delayMs = failure?.type === RETRY_FAILURE ? (failure.details?.[0] as number) : 0;
+      if (delayMs > 1) await sleep(delayMs);
+    }
+  }
+  return scheduleActivity<Output<Name>>(name, [input], {
+    summary,
+    startToCloseTimeout: '25h',
+    heartbeatTimeout: HEARTBEAT_TIMEOUT_MS,
+    retry: RETRY,
+  });
+}
+
+/** Calls a user's hook, a bounded number of times. Its failure is logged by the worker and changes nothing. */
+export async function performHook(input: Input<'notify'>): Promise<void> {
+  await scheduleActivity('notify', [input], {
+    summary: input.waiting ? 'onWaiting' : 'onFinish',
+    startToCloseTimeout: '30s',
+    heartbeatTimeout: HEARTBEAT_TIMEOUT_MS,
+    retry: { maximumAttempts: 6 },
+  }).catch(() => {});
+}
+
+export function applicationFailureOf(error: unknown): ApplicationFailure | undefined {
+  const cause = error instanceof ActivityFailure ? error.cause : error;
+  return cause instanceof ApplicationFailure ? cause : undefined;
+}

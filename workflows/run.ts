@@ -1,0 +1,106 @@
+import { setCurrentDetails, workflowInfo } from '@temporalio/workflow';
+import type { Limits } from '../src/protocol/budget.js';
+import type { Settings, Start } from '../src/protocol/control.js';
+import type { Pending } from '../src/protocol/run.js';
+import { Budget, type BudgetState, newBudget } from './budget.js';
+import { type OpenCall, OpenCalls } from './calls.js';
+import { describeRun } from './details.js';
+import { freshGuard, type GuardState } from './loop-guard.js';
+import type { Mailbox } from './mailbox.js';
+import { performHook } from './perform.js';
+
+/** All that a run carries from one history into the next. */
+export interface Carried {
+  settings: Settings;
+  /** The number of the next step. */
+  step: number;
+  budget: BudgetState;
+  guard: GuardState;
+  waiting: OpenCall[];
+  mail?: Mailbox['state'];
+  deadline?: number;
+  plan?: string;
+  proposed?: number;
+}
+
+export type WorkflowInput = Start | { agent: string; carried: Carried };
+
+/** Short histories replay quickly, which is what a worker does to take over from a dead one. */
+const MAX_HISTORY_EVENTS = 2500;
+const MAX_HISTORY_BYTES = 1_000_000;
+
+export function firstState(opened: { settings: Settings; limits: Limits; step: number; deadline?: number }): Carried {
+  const { settings, limits, step, deadline } = opened;
+  return { settings, step, deadline, budget: newBudget(limits), guard: freshGuard(), waiting: [] };
+}
+
+/** A run that has begun, as the workflow knows it. */
+export class Run {
+  settings: Settings;
+  step: number;
+  guard: GuardState;
+  plan: string | undefined;
+  /** The step whose answer awaits its check. */
+  proposed: number | undefined;
+  readonly budget: Budget;
+  readonly calls: OpenCalls;
+  /** The `onWaiting` hooks that are still being delivered. */
+  private notices = 0;
+
+  constructor(
+    private readonly carried: Carried,
+    readonly mailbox: Mailbox,
+  ) {
+    this.settings = carried.settings;
+    this.step = carried.step;
+    this.guard = carried.guard;
+    this.plan = carried.plan;
+    this.proposed = carried.proposed;
+    this.budget = new Budget(carried.budget);
+    this.calls = new OpenCalls(this);
+    this.calls.resume(carried.waiting);
+  }
+
+  /** Says in Temporal's UI what the run is doing, and what it has used. */
+  show(now: string, preview?: string): void {
+    setCurrentDetails(describeRun(this, now, preview));
+  }
+
+  /** Tells the agent's `onWaiting`, without holding the run up. */
+  announce(waiting: Pick<Pending, 'id' | 'kind'>): void {
+    if (!this.settings.onWaiting) return;
+    this.notices++;
+    void performHook({ waiting }).then(() => this.notices--);
+  }
+
+  get isHistoryLong(): boolean {
+    const { historyLength, historySize, continueAsNewSuggested } = workflowInfo();
+    // Temporal's figures stand still during a chain of local activities, so steps are counted too.
+    const steps = this.step - this.carried.step;
+    if (steps >= this.settings.stepsPerHistory) return true;
+    return (
+      steps > 0 && (continueAsNewSuggested || historyLength > MAX_HISTORY_EVENTS || historySize > MAX_HISTORY_BYTES)
+    );
+  }
+
+  /** Nothing is under way that a new history could not take up again. */
+  get isAtRest(): boolean {
+    return this.notices === 0 && this.calls.areAllWaiting;
+  }
+
+  snapshot(): Carried {
+    const { settings, step, guard, plan, proposed } = this;
+    const { deadline } = this.carried;
+    return {
+      settings,
+      step,
+      guard,
+      plan,
+      proposed,
+      deadline,
+      budget: this.budget.snapshot(),
+      waiting: this.calls.snapshot(),
+      mail: this.mailbox.state,
+    };
+  }
+}
