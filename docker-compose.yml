@@ -31,8 +31,8 @@ services:
     environment:
       POSTGRES_USER: perdure
       POSTGRES_PASSWORD: *password
-    ports: ['127.0.0.1:${POSTGRES_PORT:-5432}:5432']
-    volumes: ['postgres:/var/lib/postgresql/data']
+    ports: ["127.0.0.1:${POSTGRES_PORT:-5432}:5432"]
+    volumes: ["postgres:/var/lib/postgresql/data"]
     healthcheck:
       <<: *health
       # Over TCP, since the image's first start runs a temporary server on the socket alone.
@@ -43,7 +43,7 @@ services:
     entrypoint: [/bin/sh, /deploy/temporal-schema.sh]
     environment:
       SQL_PASSWORD: *password
-    volumes: ['./deploy:/deploy:ro']
+    volumes: ["./deploy:/deploy:ro"]
     depends_on:
       postgres:
         condition: service_healthy
@@ -59,21 +59,21 @@ services:
       POSTGRES_PWD: *password
       BIND_ON_IP: 0.0.0.0
       DYNAMIC_CONFIG_FILE_PATH: /deploy/temporal-dynamic-config.yaml
-    ports: ['127.0.0.1:${TEMPORAL_PORT:-7233}:7233']
-    volumes: ['./deploy:/deploy:ro']
+    ports: ["127.0.0.1:${TEMPORAL_PORT:-7233}:7233"]
+    volumes: ["./deploy:/deploy:ro"]
     depends_on:
       temporal-schema:
         condition: service_completed_successfully
     healthcheck:
       <<: *health
-      test: [CMD, nc, -z, 127.0.0.1, '7233']
+      test: [CMD, nc, -z, 127.0.0.1, "7233"]
 
   temporal-namespace:
     image: *temporal-tools
     entrypoint: [/bin/sh, /deploy/temporal-namespace.sh]
     environment:
       TEMPORAL_ADDRESS: temporal:7233
-    volumes: ['./deploy:/deploy:ro']
+    volumes: ["./deploy:/deploy:ro"]
     depends_on:
       temporal:
         condition: service_healthy
@@ -83,13 +83,13 @@ services:
     restart: unless-stopped
     environment:
       TEMPORAL_ADDRESS: temporal:7233
-    ports: ['127.0.0.1:${TEMPORAL_UI_PORT:-8233}:8080']
+    ports: ["127.0.0.1:${TEMPORAL_UI_PORT:-8233}:8080"]
     depends_on:
       temporal:
         condition: service_healthy
     healthcheck:
       <<: *health
-      test: [CMD, nc, -z, 127.0.0.1, '8080']
+      test: [CMD, nc, -z, 127.0.0.1, "8080"]
 
   worker:
     <<: *perdure
@@ -104,9 +104,9 @@ services:
 
   server:
     <<: *perdure
-    command: [serve, --host, 0.0.0.0, --port, '8080']
+    command: [serve, --host, 0.0.0.0, --port, "8080"]
     environment: *services
-    ports: ['127.0.0.1:${PERDURE_PORT:-8080}:8080']
+    ports: ["127.0.0.1:${PERDURE_PORT:-8080}:8080"]
     healthcheck:
       <<: *health
       test: [CMD, node, -e, "fetch('http://127.0.0.1:8080/').then((response) => process.exit(response.ok ? 0 : 1))"]

@@ -1,6 +1,20 @@
-export { type Agent, type AgentOptions, agent } from './agent/agent.js';
+export {
+  type Agent,
+  type AgentOptions,
+  agent,
+  type Notice,
+  type Verdict,
+  type Verify,
+  type VerifyRun,
+} from './agent/agent.js';
+export { type RefineOptions, refine } from './agent/refine.js';
+export { type SubagentOptions, subagent } from './agent/subagent.js';
 export { type Call, type Tool, ToolError, type ToolOptions, type Toolset, tool } from './agent/tool.js';
+export * from './client/index.js';
 export { anthropic } from './models/anthropic.js';
 export { type EmbedderOptions, openaiEmbedder } from './models/embedder.js';
 export { type OpenAIOptions, openai } from './models/openai.js';
 export type { ModelOptions, Price, Reasoning } from './models/options.js';
+export { type Message, type Model, ModelError, type ModelReply, type ModelRequest } from './protocol/model.js';
+export type { WorkerOptions } from './worker/options.js';
+export { startWorker, type Worker } from './worker/worker.js';

@@ -1,0 +1,146 @@
+import { z } from 'zod';
+import { Memory, type MemoryScope } from '../memory/memory.js';
+import type { Content } from '../protocol/content.js';
+import { keyOf } from '../protocol/ids.js';
+import { labelOption, parseOptions } from '../protocol/options.js';
+import { type AnswerOf, type RunSummary, type Scope, STATUSES, type StartOptions } from '../protocol/run.js';
+import { type AgentSummary, listAgents } from '../store/agents.js';
+import { admitRun } from '../store/create-run.js';
+import { sendMessage } from '../store/messages.js';
+import { listPending, type PendingItem } from '../store/pending.js';
+import { checkStart, idOption, isWithin, narrowScope, scopeOptions } from '../store/request.js';
+import { listRuns, locateRun, type RunFilter } from '../store/runs.js';
+import { findSchedules } from '../store/schedules.js';
+import { findEmbeddedServices, openServices, type ServiceOptions, serviceOptions } from '../store/services.js';
+import { type ChatMessage, listSessions, readMessages, type SessionSummary } from '../store/sessions.js';
+import { cancelRun, startWorkflow } from '../store/workflow-control.js';
+import { erase } from './erase.js';
+import { type Link, linkTo } from './link.js';
+import { Run } from './run.js';
+import { removeSchedule, type Schedule, type ScheduleOptions, upsertSchedule } from './schedule.js';
+
+const page = z.strictObject({ limit: z.int().min(1).max(1000).default(100) });
+const status = z.enum(STATUSES);
+
+const runFilter = scopeOptions.extend({
+  agent: labelOption.optional(),
+  status: z.union([status, z.array(status)], `expected one of ${STATUSES.join(', ')}`).optional(),
+  session: labelOption.optional(),
+  parent: z.string().optional(),
+  before: z
+    .string()
+    .regex(/^\d{1,18}$/, "expected a run's cursor")
+    .optional(),
+  ...page.shape,
+});
+
+/** An operator's client, which sees every tenant. With no service named, it finds a `perdure dev` in this folder. */
+export async function connect(options: ServiceOptions = {}): Promise<Client> {
+  parseOptions('connect()', serviceOptions, options);
+  return new Client(linkTo(await openServices(options, { fallback: await findEmbeddedServices() })), {});
+}
+
+export class Client {
+  readonly #link: Link;
+  readonly #view: Scope;
+
+  constructor(link: Link, view: Scope) {
+    this.#link = link;
+    this.#view = view;
+  }
+
+  /** A client that sees only this tenant, or this user. It shares this one's connections. */
+  as(scope: Scope): Client {
+    const checked = parseOptions('as()', scopeOptions, scope);
+    // An id that turned out undefined must not leave the caller with an operator's client.
+    parseOptions('as()', z.string('give a tenant, a user or both'), checked.tenant ?? checked.user);
+    return new Client(this.#link, narrowScope(this.#view, checked));
+  }
+
+  /** Once this resolves the run is stored, and will be carried out even if Temporal is down just now. */
+  async start<Agent = unknown>(
+    agent: string,
+    task: Content,
+    options: StartOptions = {},
+  ): Promise<Run<AnswerOf<Agent>>> {
+    const link = this.#link;
+    const { request: asked, ifBusy } = checkStart(agent, task, options);
+    const request = { ...asked, ...narrowScope(this.#view, asked) };
+    const key = keyOf(request);
+    for (;;) {
+      const admission = await admitRun(link.database, { request, ifBusy, queue: link.taskQueue, knownAgent: true });
+      if (admission.kind === 'admitted') {
+        await Promise.all(admission.interrupt.map((earlier) => cancelRun(link, earlier)));
+        // A run that was there already is left alone: Temporal may have forgotten that it finished.
+        if (admission.created) await startWorkflow(link, { key, agent, queue: link.taskQueue });
+        return new Run(link, request.id, async () => key);
+      }
+      // If the run ends before it can be steered, the session is free on the next pass.
+      if (await sendMessage(link, admission.key, { id: request.id, content: request.task })) {
+        return new Run(link, admission.id, async () => admission.key);
+      }
+    }
+  }
+
+  /** Nothing is read until one of the run's methods is called. */
+  run<Agent = unknown>(id: string): Run<AnswerOf<Agent>> {
+    return new Run(this.#link, id, () => locateRun(this.#link.database, this.#view, String(id)));
+  }
+
+  /** Newest first. */
+  async runs(filter: RunFilter = {}): Promise<RunSummary[]> {
+    const { database } = this.#link;
+    const { parent, ...rest } = parseOptions('runs()', runFilter, filter);
+    if (!isWithin(this.#view, rest)) return [];
+    const scope = narrowScope(this.#view, rest);
+    return listRuns(database, { ...rest, ...scope, parent: parent && (await locateRun(database, scope, parent)) });
+  }
+
+  /** The approvals, questions and deferred calls of all runs, oldest first. */
+  async pending(options: { limit?: number } = {}): Promise<PendingItem[]> {
+    return listPending(this.#link.database, this.#view, parseOptions('pending()', page, options).limit);
+  }
+
+  /** The agents that this queue's workers have. */
+  agents(): Promise<AgentSummary[]> {
+    return listAgents(this.#link.database, this.#link.taskQueue);
+  }
+
+  session(id: string): { id: string; messages(): Promise<ChatMessage[]> } {
+    parseOptions("The session's id", labelOption, id);
+    return { id, messages: () => readMessages(this.#link.database, this.#view, id) };
+  }
+
+  async sessions(options: { limit?: number } = {}): Promise<SessionSummary[]> {
+    return listSessions(this.#link.database, this.#view, parseOptions('sessions()', page, options).limit);
+  }
+
+  /** Creates the schedule, or replaces the one with this id. */
+  schedule(id: string, options: ScheduleOptions): Promise<Schedule> {
+    return upsertSchedule(this.#link, this.#view, { id, options });
+  }
+
+  /** Removes a schedule, if there is one. Runs that it has started go on. */
+  async unschedule(id: string): Promise<void> {
+    const key = keyOf({ ...this.#view, id: parseOptions("The schedule's id", idOption, id) });
+    for (const found of await findSchedules(this.#link.database, this.#view, key))
+      await removeSchedule(this.#link, found);
+  }
+
+  memory({ embedder, ...scope }: MemoryScope = {}): Memory {
+    return new Memory(this.#link.database, {
+      ...narrowScope(this.#view, parseOptions('memory()', scopeOptions, scope)),
+      embedder,
+    });
+  }
+
+  /** Removes a tenant's or a user's runs, sessions, schedules and memory for good. Unfinished runs are cancelled first. */
+  async erase(scope: Scope): Promise<void> {
+    await erase(this.#link, narrowScope(this.#view, parseOptions('erase()', scopeOptions, scope)));
+  }
+
+  /** Closes the connections, for every view made by `as()` too. */
+  close(): Promise<void> {
+    return this.#link.close();
+  }
+}

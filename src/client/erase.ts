@@ -1,0 +1,40 @@
+import { setTimeout as delay } from 'node:timers/promises';
+import { eraseMemory } from '../memory/erase.js';
+import { PerdureError } from '../protocol/errors.js';
+import type { Scope } from '../protocol/run.js';
+import { DELETE_BATCH, deleteRuns } from '../store/delete.js';
+import { finishRun } from '../store/finish.js';
+import { RunLog } from '../store/run-log.js';
+import { listRuns } from '../store/runs.js';
+import { findSchedules } from '../store/schedules.js';
+import type { Services } from '../store/services.js';
+import { cancelRun } from '../store/workflow-control.js';
+import { removeSchedule } from './schedule.js';
+
+const POLL_MS = 200;
+
+/** Schedules go first and memory last, so that nothing that is left can write more. It is safe to repeat. */
+export async function erase(services: Services, scope: Scope): Promise<void> {
+  const { database } = services;
+  if (scope.tenant === undefined && scope.user === undefined) {
+    throw new PerdureError('invalid', 'Say whose data to erase: give a tenant, a user or both.');
+  }
+  for (const key of await findSchedules(database, scope)) await removeSchedule(services, key);
+  for (;;) {
+    const runs = await listRuns(database, { ...scope, limit: DELETE_BATCH });
+    if (!runs.length) break;
+    await Promise.all(runs.filter(({ finishedAt }) => !finishedAt).map(({ workflowId }) => stop(services, workflowId)));
+    await deleteRuns(
+      database,
+      runs.map(({ workflowId }) => workflowId),
+    );
+  }
+  await eraseMemory(database, scope);
+}
+
+/** Does not depend on a worker being alive. */
+async function stop(services: Services, key: string): Promise<void> {
+  await cancelRun(services, key);
+  const log = new RunLog(services.database, key);
+  while (!(await finishRun(services, log, { status: 'cancelled', reason: 'cancelled' }))) await delay(POLL_MS);
+}

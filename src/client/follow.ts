@@ -1,0 +1,64 @@
+// Waiting on a run. Postgres is the truth, so none of this needs a worker.
+import { eventOf, type RunEvent } from '../protocol/events.js';
+import { names } from '../protocol/journal.js';
+import type { RunResult } from '../protocol/run.js';
+import { readEntries } from '../store/journal.js';
+import { reconcile } from '../store/reconcile.js';
+import { runNotFound } from '../store/runs.js';
+import type { Link } from './link.js';
+
+const PAGE = 200;
+const FIRST_CHECK_MS = 2000;
+const LAST_CHECK_MS = 60_000;
+
+export async function awaitResult(link: Link, key: string, signal?: AbortSignal): Promise<RunResult> {
+  for (;;) {
+    signal?.throwIfAborted();
+    const [row] = await link.patientDatabase.query<{ body: string | null }>(
+      'select (select body from perdure.journal where run = $1 and name = $2) from perdure.runs where key = $1',
+      [key, names.end],
+    );
+    if (!row) throw runNotFound(key);
+    if (row.body) return JSON.parse(row.body).result;
+    await awaitNews(link, key, { seq: Infinity, signal });
+  }
+}
+
+export async function* followEvents(
+  link: Link,
+  key: string,
+  { after, signal }: { after: number; signal?: AbortSignal },
+): AsyncGenerator<RunEvent> {
+  for (let seq = after, mayHaveEnded = after > 0; ; ) {
+    signal?.throwIfAborted();
+    // A reader that resumes after the last event must still be told that there are no more.
+    if (mayHaveEnded && (await hasEndedBy(link, key, seq))) return;
+    const entries = await readEntries(link.patientDatabase, key, { after: seq, limit: PAGE });
+    for (const entry of entries) {
+      yield eventOf(entry);
+      if (entry.type === 'run.finished') return;
+      signal?.throwIfAborted();
+      seq = entry.seq;
+    }
+    mayHaveEnded = !entries.length;
+    if (entries.length < PAGE) await awaitNews(link, key, { seq, signal });
+  }
+}
+
+async function hasEndedBy(link: Link, key: string, seq: number): Promise<boolean> {
+  const [row] = await link.patientDatabase.query<{ seq: number | null }>(
+    'select (select seq from perdure.journal where run = $1 and name = $2) from perdure.runs where key = $1',
+    [key, names.end],
+  );
+  if (!row) throw runNotFound(key);
+  return row.seq !== null && row.seq <= seq;
+}
+
+/** A workflow that is terminated runs no cleanup, so a reader that hears nothing asks Temporal, less and less often. */
+async function awaitNews(link: Link, key: string, wanted: { seq: number; signal?: AbortSignal }): Promise<void> {
+  for (let timeoutMs = FIRST_CHECK_MS; !(await link.watcher.wait(key, { ...wanted, timeoutMs })); ) {
+    timeoutMs = Math.min(timeoutMs * 1.5, LAST_CHECK_MS);
+    // Temporal being down must not hold up, or fail, a reader of Postgres.
+    reconcile(link, key).catch(() => {});
+  }
+}

@@ -1,0 +1,32 @@
+// `perdure/client`. Nothing here leads to the worker, an embedded service or a model's SDK, so web apps can bundle it.
+export type { Budget } from '../protocol/budget.js';
+export type { Content, Json, Part } from '../protocol/content.js';
+export type { Duration } from '../protocol/duration.js';
+export { type ErrorCode, PerdureError } from '../protocol/errors.js';
+export type { RunEvent } from '../protocol/events.js';
+export type { Embedder } from '../protocol/memory.js';
+export type {
+  CallStatus,
+  Episode,
+  EpisodeCall,
+  EpisodeStep,
+  Pending,
+  PlanStep,
+  Reason,
+  RunDescription,
+  RunInfo,
+  RunResult,
+  RunSummary,
+  Scope,
+  StartOptions,
+  Status,
+} from '../protocol/run.js';
+export type { Usage } from '../protocol/usage.js';
+export type { AgentSummary } from '../store/agents.js';
+export type { PendingItem } from '../store/pending.js';
+export type { RunFilter } from '../store/runs.js';
+export type { ServiceOptions } from '../store/services.js';
+export type { ChatMessage, SessionSummary } from '../store/sessions.js';
+export { type Client, connect } from './client.js';
+export type { ForkOptions, Run } from './run.js';
+export type { Schedule, ScheduleOptions } from './schedule.js';

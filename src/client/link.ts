@@ -1,0 +1,24 @@
+import { PerdureError } from '../protocol/errors.js';
+import type { Database } from '../store/database.js';
+import { patient } from '../store/patient.js';
+import type { Services } from '../store/services.js';
+import { Watcher } from './watcher.js';
+
+/** What a client and all of its scoped views share. */
+export interface Link extends Services {
+  /** For readers that wait anyway, and so wait out an outage too. */
+  patientDatabase: Database;
+  watcher: Watcher;
+}
+
+export function linkTo(services: Services): Link {
+  const closing = new AbortController();
+  const patientDatabase = patient(services.database, { signal: closing.signal });
+  let closed: Promise<void> | undefined;
+  const close = (): Promise<void> => {
+    closing.abort(new PerdureError('unavailable', 'The client has been closed.'));
+    closed ??= services.close();
+    return closed;
+  };
+  return { ...services, patientDatabase, watcher: new Watcher(patientDatabase, closing.signal), close };
+}

@@ -1,0 +1,185 @@
+import { randomUUID } from 'node:crypto';
+import { z } from 'zod';
+import type { Budget } from '../protocol/budget.js';
+import type { Content } from '../protocol/content.js';
+import { PerdureError } from '../protocol/errors.js';
+import type { RunEvent } from '../protocol/events.js';
+import type { Draft, Settlement } from '../protocol/journal.js';
+import { budgetOption, parseOptions } from '../protocol/options.js';
+import type { Episode, RunDescription, RunResult } from '../protocol/run.js';
+import { deleteRuns } from '../store/delete.js';
+import { describeRun } from '../store/describe.js';
+import { toJson } from '../store/encoding.js';
+import { readEpisode } from '../store/episode.js';
+import { createFork } from '../store/fork.js';
+import { append } from '../store/journal.js';
+import { sendMessage } from '../store/messages.js';
+import { settle } from '../store/pending.js';
+import { checkContent, idOption } from '../store/request.js';
+import { readRun, runNotFound } from '../store/runs.js';
+import { cancelRun, startWorkflow, wakeWorkflow } from '../store/workflow-control.js';
+import { awaitResult, followEvents } from './follow.js';
+import type { Link } from './link.js';
+
+export interface ForkOptions {
+  /** The fork continues after this step. Default: the last. 0 starts again from the task. */
+  step?: number;
+  /** Laid over the original's. The fork's usage starts at zero. */
+  budget?: Budget;
+  /** Said to the model before it goes on. */
+  message?: Content;
+  id?: string;
+}
+
+const signal = z.instanceof(AbortSignal).optional();
+const by = z.string().max(1000).optional();
+const value = z.unknown().optional();
+
+const OPTIONS = {
+  result: z.strictObject({ signal }),
+  events: z.strictObject({
+    after: z
+      .int()
+      .min(0)
+      .max(2 ** 31 - 1)
+      .default(0),
+    signal,
+  }),
+  approve: z.strictObject({ input: value, by }),
+  reject: z.strictObject({ reason: z.string().max(100_000).optional(), by }),
+  resolve: z.strictObject({ output: value, by }),
+  fork: z.strictObject({
+    step: z.int().nonnegative().optional(),
+    budget: budgetOption.optional(),
+    message: value,
+    id: idOption.optional(),
+  }),
+  rate: z.strictObject({ success: z.boolean(), note: z.string().max(100_000).optional() }),
+};
+
+/** A run, from any process. It holds no state, so it is cheap to make and always current. */
+export class Run<Answer = unknown> {
+  readonly #link: Link;
+  readonly #locate: () => Promise<string>;
+  #key: string | undefined;
+
+  /** `locate` gives the run's key, or throws if the client may not see it. */
+  constructor(
+    link: Link,
+    readonly id: string,
+    locate: () => Promise<string>,
+  ) {
+    this.#link = link;
+    this.#locate = locate;
+  }
+
+  /** Waits for the run to end, however it does. */
+  async result(options: { signal?: AbortSignal } = {}): Promise<RunResult<Answer>> {
+    const { signal } = parseOptions('result()', OPTIONS.result, options);
+    return (await awaitResult(this.#link, await this.#find(), signal)) as RunResult<Answer>;
+  }
+
+  async describe(): Promise<RunDescription> {
+    return describeRun(this.#link.database, await this.#find());
+  }
+
+  /** Every event after `after`, in order, to the end of the run. */
+  async *events(options: { after?: number; signal?: AbortSignal } = {}): AsyncGenerator<RunEvent> {
+    const checked = parseOptions('events()', OPTIONS.events, options);
+    yield* followEvents(this.#link, await this.#find(), checked);
+  }
+
+  async episode(): Promise<Episode<Answer>> {
+    return (await readEpisode(this.#link.database, await this.#find())) as Episode<Answer>;
+  }
+
+  /** Lets a call run, with `input` in place of the model's if it is given. */
+  async approve(id: string, options: { input?: unknown; by?: string } = {}): Promise<void> {
+    const { input, by } = parseOptions('approve()', OPTIONS.approve, options);
+    await this.#settle(id, {
+      outcome: 'approved',
+      input: input === undefined ? undefined : toJson('The input', input),
+      by,
+    });
+  }
+
+  async reject(id: string, options: { reason?: string; by?: string } = {}): Promise<void> {
+    await this.#settle(id, { outcome: 'rejected', ...parseOptions('reject()', OPTIONS.reject, options) });
+  }
+
+  /** Answers a question or a deferred call. */
+  async resolve(id: string, options: { output: unknown; by?: string }): Promise<void> {
+    const { output, by } = parseOptions('resolve()', OPTIONS.resolve, options);
+    await this.#settle(id, { outcome: 'resolved', output: toJson('The output', output), by });
+  }
+
+  /** The model reads the message at its next step. A waiting run wakes to reply. */
+  async send(input: Content): Promise<void> {
+    const content = checkContent('The message', input);
+    if (!(await sendMessage(this.#link, await this.#find(), { id: randomUUID(), content }))) throw this.#hasEnded();
+  }
+
+  /** Adds to the run's limits. A field that has no limit stays without one. */
+  async extend(budget: Budget): Promise<void> {
+    const extra = parseOptions('extend()', budgetOption, budget);
+    const key = await this.#findRoot('extended');
+    const drafts: Draft[] = [{ type: 'budget.extended', name: `extended:${randomUUID()}`, body: { extra } }];
+    if (!(await append(this.#link.database, key, { drafts, unlessHalted: true, wake: true })).written)
+      throw this.#hasEnded();
+    await wakeWorkflow(this.#link, key);
+  }
+
+  /** Stops the run and its sub-agents. `result()` comes once any write in flight has reported back. */
+  async cancel(): Promise<void> {
+    await cancelRun(this.#link, await this.#find());
+  }
+
+  /** Removes a finished run and its sub-agents for good. Its id cannot be used again. */
+  async delete(): Promise<void> {
+    if (await deleteRuns(this.#link.database, [await this.#findRoot('deleted')])) return;
+    throw new PerdureError('conflict', `The run "${this.id}" has not ended: cancel it and wait for its result first.`);
+  }
+
+  /** A new run that goes on from one of this run's steps, without redoing or paying for what came before. */
+  async fork(options: ForkOptions = {}): Promise<Run<Answer>> {
+    const { message, ...rest } = parseOptions('fork()', OPTIONS.fork, options);
+    const wanted = { ...rest, message: message === undefined ? undefined : checkContent('The message', message) };
+    const fork = await createFork(this.#link.database, await this.#findRoot('forked'), wanted);
+    await startWorkflow(this.#link, fork);
+    return new Run(this.#link, fork.id, async () => fork.key);
+  }
+
+  /** Corrects the episode's `success`, which memory shows to later runs. */
+  async rate(rating: { success: boolean; note?: string }): Promise<void> {
+    const { success, note } = parseOptions('rate()', OPTIONS.rate, rating);
+    const rated = await this.#link.database.query(
+      'update perdure.runs set rating = $2, rating_note = $3 where key = $1 returning 1',
+      [await this.#find(), success, JSON.stringify(note)],
+    );
+    if (!rated.length) throw runNotFound(this.id);
+  }
+
+  async #find(): Promise<string> {
+    this.#key ??= await this.#locate();
+    return this.#key;
+  }
+
+  async #findRoot(verb: string): Promise<string> {
+    const key = await this.#find();
+    const { parent } = (await readRun(this.#link.database, key)).summary;
+    if (parent)
+      throw new PerdureError('conflict', `A sub-agent cannot be ${verb} on its own: use the run at its root.`);
+    return key;
+  }
+
+  async #settle(id: string, settlement: Settlement & { by?: string }): Promise<void> {
+    await settle(this.#link, await this.#find(), { ...settlement, id: String(id) });
+  }
+
+  #hasEnded(): PerdureError {
+    return new PerdureError(
+      'conflict',
+      `The run "${this.id}" has ended or is being stopped: fork it, or start another.`,
+    );
+  }
+}

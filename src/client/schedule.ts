@@ -1,0 +1,116 @@
+import {
+  isGrpcServiceError,
+  ScheduleAlreadyRunning,
+  ScheduleNotFoundError,
+  type ScheduleOptions as TemporalSchedule,
+} from '@temporalio/client';
+import { z } from 'zod';
+import type { Content } from '../protocol/content.js';
+import { type InlineStart, type Start, WORKFLOW_TASK_TIMEOUT_MS, WORKFLOW_TYPE } from '../protocol/control.js';
+import type { Duration } from '../protocol/duration.js';
+import { messageOf, PerdureError } from '../protocol/errors.js';
+import { keyOf } from '../protocol/ids.js';
+import { durationOption, parseOptions } from '../protocol/options.js';
+import type { Scope, StartOptions } from '../protocol/run.js';
+import { assertKnownAgent } from '../store/agents.js';
+import { checkStart, idOption, narrowScope } from '../store/request.js';
+import { deleteSchedule, saveSchedule } from '../store/schedules.js';
+import type { Services } from '../store/services.js';
+
+/** There is no `session`: one forgotten approval would then hold up every later run. */
+export interface ScheduleOptions extends Pick<StartOptions, 'tenant' | 'user' | 'permissions' | 'context' | 'budget'> {
+  agent: string;
+  task: Content;
+  /** Five fields, or seven with seconds first and the year last, or a form such as `@daily` or `@every 90s`. */
+  cron: string;
+  /** An IANA name. Default: UTC. */
+  timeZone?: string;
+  /** For each run, from its start. */
+  deadline?: Duration;
+}
+
+export interface Schedule {
+  id: string;
+  /** Starts a run now. */
+  trigger(): Promise<void>;
+  remove(): Promise<void>;
+}
+
+const INVALID_ARGUMENT = 3;
+const given = z.unknown().optional();
+
+const scheduleOptions = z.strictObject({
+  cron: z.string().min(1),
+  timeZone: z.string().min(1).optional(),
+  deadline: durationOption.optional(),
+  ...{ agent: given, task: given, tenant: given, user: given, permissions: given, context: given, budget: given },
+});
+
+/** Creates the schedule, or replaces the one with this id. */
+export async function upsertSchedule(
+  services: Services,
+  view: Scope,
+  { id, options }: { id: string; options: ScheduleOptions },
+): Promise<Schedule> {
+  const { cron, timeZone, deadline, agent, task, ...rest } = parseOptions('schedule()', scheduleOptions, options);
+  const { request } = checkStart(agent, task, rest);
+  const { permissions, context, budget } = request;
+  const start: InlineStart = {
+    agent: request.agent,
+    task: request.task,
+    permissions,
+    context,
+    budget,
+    deadline,
+    ...narrowScope(view, request),
+  };
+  const key = keyOf({ tenant: start.tenant, id: parseOptions("The schedule's id", idOption, id) });
+  await assertKnownAgent(services.database, services.taskQueue, start.agent);
+
+  const definition = {
+    spec: { cronExpressions: [cron], timezone: timeZone },
+    // A run that still waits for someone must not silence the next.
+    policies: { overlap: 'ALLOW_ALL' },
+    action: {
+      type: 'startWorkflow',
+      workflowType: WORKFLOW_TYPE,
+      workflowId: key,
+      taskQueue: services.taskQueue,
+      args: [{ agent: start.agent, schedule: key } satisfies Start],
+      staticSummary: start.agent,
+      workflowTaskTimeout: WORKFLOW_TASK_TIMEOUT_MS,
+    },
+  } satisfies Omit<TemporalSchedule, 'scheduleId'>;
+
+  const handle = services.temporal.schedule.getHandle(key);
+  // The task is kept only if Temporal takes the times.
+  await services.database.transaction(async (transaction) => {
+    await saveSchedule(transaction, key, start);
+    await services.temporal.schedule
+      .create({ scheduleId: key, ...definition })
+      .catch((error: unknown) =>
+        error instanceof ScheduleAlreadyRunning
+          ? handle.update(({ state }) => ({ ...definition, state }))
+          : Promise.reject(error),
+      )
+      .catch(explainRefusal);
+  });
+  return { id, trigger: () => handle.trigger(), remove: () => removeSchedule(services, key) };
+}
+
+function explainRefusal(error: unknown): never {
+  const cause = (error as Error).cause;
+  const isRefusal = error instanceof TypeError || (isGrpcServiceError(cause) && cause.code === INVALID_ARGUMENT);
+  if (!isRefusal) throw error;
+  throw new PerdureError('invalid', `Temporal refused the schedule (${messageOf(error)}): check cron and timeZone.`, {
+    cause: error,
+  });
+}
+
+export async function removeSchedule({ database, temporal }: Services, key: string): Promise<void> {
+  await temporal.schedule
+    .getHandle(key)
+    .delete()
+    .catch((error: unknown) => (error instanceof ScheduleNotFoundError ? undefined : Promise.reject(error)));
+  await deleteSchedule(database, key);
+}

@@ -1,0 +1,88 @@
+import type { Queryable } from '../store/database.js';
+import { type Progress, progressChannel } from '../store/journal.js';
+
+interface Waiter {
+  /** `undefined` stands for a run that has been deleted. */
+  hear(progress: Progress | undefined): void;
+}
+
+const BUSY_POLL_MS = 25;
+const QUIET_POLL_MS = 150;
+const QUIET_AFTER_MS = 30_000;
+/** Polling may take at most a tenth of the time, however many runs are watched. */
+const REST_PER_POLL = 9;
+
+/** Wakes readers when their runs' journals grow. One query serves them all, and works through any pooler. */
+export class Watcher {
+  private readonly waiters = new Map<string, Set<Waiter>>();
+  private timer: NodeJS.Timeout | undefined;
+  private lastNews = Date.now();
+  private readonly hearInProcess = (progress: unknown): void =>
+    this.tell((progress as Progress).key, progress as Progress);
+
+  constructor(
+    private readonly database: Queryable,
+    private readonly closed: AbortSignal,
+  ) {
+    progressChannel.subscribe(this.hearInProcess);
+    closed.addEventListener('abort', () => {
+      progressChannel.unsubscribe(this.hearInProcess);
+      clearTimeout(this.timer);
+      for (const key of this.waiters.keys()) this.tell(key, undefined);
+    });
+  }
+
+  /** Resolves once the run has an entry after `seq`, has ended or is gone, or `timeoutMs` has passed. Gives false for the last. */
+  wait(
+    key: string,
+    { seq, timeoutMs, signal }: { seq: number; timeoutMs: number; signal?: AbortSignal },
+  ): Promise<boolean> {
+    return new Promise<boolean>((resolve) => {
+      const waiters = this.waiters.get(key) ?? new Set();
+      const end = (hasNews: boolean): void => {
+        clearTimeout(timeout);
+        signal?.removeEventListener('abort', abandon);
+        waiters.delete(waiter);
+        if (!waiters.size) this.waiters.delete(key);
+        resolve(hasNews);
+      };
+      const abandon = (): void => end(true);
+      const waiter: Waiter = {
+        hear: (progress) => {
+          if (progress && !progress.finished && progress.seq <= seq) return;
+          this.lastNews = Date.now();
+          end(true);
+        },
+      };
+      const timeout = setTimeout(end, timeoutMs, false);
+      this.waiters.set(key, waiters.add(waiter));
+      signal?.addEventListener('abort', abandon);
+      if (signal?.aborted || this.closed.aborted) abandon();
+      else this.timer ??= setTimeout(() => this.poll(), BUSY_POLL_MS);
+    }).finally(() => {
+      signal?.throwIfAborted();
+      this.closed.throwIfAborted();
+    });
+  }
+
+  private tell(key: string, progress: Progress | undefined): void {
+    for (const waiter of this.waiters.get(key) ?? []) waiter.hear(progress);
+  }
+
+  private async poll(): Promise<void> {
+    const keys = [...this.waiters.keys()];
+    const began = Date.now();
+    const rows = await this.database
+      .query<Progress>('select key, seq, finished_at is not null as finished from perdure.runs where key = any($1)', [
+        keys,
+      ])
+      // Each reader then makes its own read, and meets the error there.
+      .catch(() => []);
+    const found = new Map(rows.map((row) => [row.key, row]));
+    for (const key of keys) this.tell(key, found.get(key));
+
+    const pace = Date.now() - this.lastNews < QUIET_AFTER_MS ? BUSY_POLL_MS : QUIET_POLL_MS;
+    const rest = Math.min(1000, Math.max(pace, (Date.now() - began) * REST_PER_POLL));
+    this.timer = this.waiters.size ? setTimeout(() => this.poll(), rest) : undefined;
+  }
+}

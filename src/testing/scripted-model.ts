@@ -1,0 +1,96 @@
+import { textOf } from '../protocol/content.js';
+import { type Message, type Model, ModelError, type ModelReply, type ModelRequest } from '../protocol/model.js';
+import { digest } from '../store/encoding.js';
+
+export interface ScriptedCall {
+  tool?: string;
+  input?: unknown;
+  /** Other names for the two above. A string of arguments is sent as it is, so it can be malformed. */
+  name?: string;
+  args?: unknown;
+  arguments?: unknown;
+}
+
+/** A string is an answer. */
+export type ScriptedReply = string | (Partial<Omit<ModelReply, 'calls'>> & { calls?: ScriptedCall[] });
+
+export interface ScriptedRequest extends Omit<ModelRequest, 'signal' | 'onText'> {
+  /** The text of the tool results so far, oldest first. */
+  results: string[];
+}
+
+export type ScriptedStep =
+  ScriptedReply | ((request: ScriptedRequest & Pick<ModelRequest, 'signal'>) => ScriptedReply | Promise<ScriptedReply>);
+
+export interface ScriptedModel extends Model {
+  /** Every request so far, from all runs. */
+  readonly requests: ScriptedRequest[];
+}
+
+const BYTES_PER_TOKEN = 4;
+
+/**
+ * A model for tests and demos. With a list, the Nth reply in a conversation is the Nth step, so it serves many runs at
+ * once and survives a restart. With a function, that function gives every reply. It is free unless given a `cost`.
+ */
+export function scriptedModel(
+  script: ScriptedStep[] | Exclude<ScriptedStep, ScriptedReply>,
+  options: Partial<Omit<Model, 'generate'>> = {},
+): ScriptedModel {
+  const requests: ScriptedRequest[] = [];
+  const id = options.id ?? 'scripted';
+  // Tells this model's replies from those of another in the same conversation, as after a handoff.
+  const author = `${id}:${digest(String(typeof script === 'function' ? script : JSON.stringify(script)))}`.slice(
+    0,
+    id.length + 9,
+  );
+  return {
+    cost: () => 0,
+    ...options,
+    id,
+    requests,
+    async generate({ signal, onText, ...rest }) {
+      const results = rest.messages.flatMap((message) => (message.role === 'tool' ? [textOf(message.content)] : []));
+      const request = { ...rest, results };
+      requests.push(request);
+      const position = positionOf(rest.messages, author);
+      const step = typeof script === 'function' ? script : script[position];
+      if (step === undefined)
+        throw new ModelError('invalid_request', `The script has no step ${position + 1}: add one.`);
+
+      const reply = replyOf(typeof step === 'function' ? await step({ ...request, signal }) : step);
+      for (const word of reply.text.split(/(?<=\s)/)) if (word) onText(word);
+      const tokens = (value: unknown): number => Math.ceil(JSON.stringify(value).length / BYTES_PER_TOKEN);
+      const outputTokens = Math.min(tokens([reply.text, reply.calls]), rest.maxOutputTokens ?? Infinity);
+      return {
+        usage: { inputTokens: tokens([rest.instructions, rest.tools, rest.messages]), outputTokens },
+        echo: { author, position },
+        ...reply,
+      };
+    },
+  };
+}
+
+/** Read from the last reply's echo, which outlives a compaction. */
+function positionOf(messages: readonly Message[], author: string): number {
+  const echoes = messages.map((message) => (message.role === 'assistant' ? Object(message.echo) : {}));
+  return (echoes.findLast((echo) => echo.author === author)?.position ?? -1) + 1;
+}
+
+function replyOf(scripted: ScriptedReply): ModelReply {
+  const {
+    text = '',
+    calls = [],
+    finish = 'stop',
+    ...rest
+  } = typeof scripted === 'string' ? { text: scripted } : scripted;
+  const asked = calls.map((call) => {
+    const input = call.input ?? call.args ?? call.arguments ?? {};
+    return {
+      id: '',
+      name: call.tool ?? call.name ?? '',
+      arguments: typeof input === 'string' ? input : JSON.stringify(input),
+    };
+  });
+  return { ...rest, text, calls: asked, finish };
+}

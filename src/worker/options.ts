@@ -1,0 +1,36 @@
+import type { NativeConnection, WorkerOptions as TemporalWorkerOptions } from '@temporalio/worker';
+import type { Logger } from 'pino';
+import { z } from 'zod';
+import { type Agent, agentOption } from '../agent/agent.js';
+import type { Duration } from '../protocol/duration.js';
+import { durationOption } from '../protocol/options.js';
+import { type ServiceOptions, serviceOptions, type TemporalOptions } from '../store/services.js';
+
+export interface WorkerOptions extends Omit<ServiceOptions, 'temporal'> {
+  /** Their sub-agents and handoffs are found from them. All workers on a queue should have the same agents. */
+  agents: readonly Agent[];
+  temporal?: TemporalOptions<NativeConnection> & Pick<TemporalWorkerOptions, 'interceptors' | 'workflowBundle'>;
+  /** The most model calls and tool calls in flight at once. Default: 1,000. */
+  concurrency?: number;
+  /** Puts short excerpts of tasks, arguments and outputs in Temporal's UI, and so in its history. Default: false. */
+  previews?: boolean;
+  /** Deletes runs this long after they end. Default: never. */
+  retention?: Duration;
+  /** How long `stop()` lets model calls and reads go on, before it leaves them to another worker. Default: `'5m'`. */
+  drainTime?: Duration;
+  /** A run moves to a new Temporal history after this many steps at most. Default: 200. */
+  stepsPerHistory?: number;
+  /** Default: JSON lines on standard error, at the level in `PERDURE_LOG_LEVEL` or else `warn`. */
+  logger?: Logger;
+}
+
+export const workerOptions = serviceOptions.extend({
+  agents: z.array(agentOption).min(1, 'give at least one agent'),
+  temporal: serviceOptions.shape.temporal.unwrap().extend({ workflowBundle: z.unknown().optional() }).optional(),
+  concurrency: z.int().positive().default(1000),
+  previews: z.boolean().default(false),
+  retention: durationOption.optional(),
+  drainTime: durationOption.pipe(z.number().max(86_400_000)).prefault('5m'),
+  stepsPerHistory: z.int().positive().default(200),
+  logger: z.custom<Logger>().optional(),
+});

@@ -1,0 +1,154 @@
+import { setMaxListeners } from 'node:events';
+import { createRequire } from 'node:module';
+import type { Context } from '@temporalio/activity';
+import {
+  NativeConnection,
+  Worker as TemporalWorker,
+  type WorkerOptions as TemporalWorkerOptions,
+} from '@temporalio/worker';
+import { destination, type Logger, pino } from 'pino';
+import { createActivities } from '../../activities/index.js';
+import { ActiveRuns } from '../../activities/shared/active-run.js';
+import { Claims } from '../../activities/shared/claims.js';
+import type { Environment } from '../../activities/shared/environment.js';
+import { ToolPace } from '../../activities/shared/tool-pace.js';
+import type { Agent } from '../agent/agent.js';
+import { checkModels, rosterOf } from '../agent/roster.js';
+import { memoryTools } from '../memory/tools.js';
+import { messageOf } from '../protocol/errors.js';
+import { parseOptions } from '../protocol/options.js';
+import { announceAgents } from '../store/agents.js';
+import type { Database } from '../store/database.js';
+import { patient } from '../store/patient.js';
+import { openServices } from '../store/services.js';
+import { HEARTBEAT_MS, startChores } from './chores.js';
+import { trackEndings } from './endings.js';
+import { type WorkerOptions, workerOptions } from './options.js';
+import { installRuntime } from './runtime.js';
+import { ensureAgentAttribute } from './search-attribute.js';
+import { drainOnSignal } from './signals.js';
+
+export interface Worker {
+  readonly taskQueue: string;
+  /** Settles once the worker has stopped. It rejects if a fault stopped it. */
+  readonly stopped: Promise<void>;
+  /** Takes no new work, lets calls in flight finish and be recorded, then closes its connections. */
+  stop(): Promise<void>;
+}
+
+const OUTAGE_LOG_INTERVAL_MS = 10_000;
+
+/** Migrates the database, and resolves once the worker is polling. */
+export async function startWorker(options: WorkerOptions): Promise<Worker> {
+  const {
+    agents: given,
+    retention,
+    drainTime,
+    concurrency,
+    previews,
+    stepsPerHistory,
+    ...checked
+  } = parseOptions('startWorker()', workerOptions, options);
+  const agents = rosterOf(given);
+  checkModels(agents.values());
+  const logger = checked.logger ?? pino({ level: process.env.PERDURE_LOG_LEVEL || 'warn' }, destination(2));
+  installRuntime(logger);
+
+  const { interceptors, workflowBundle, ...link } = options.temporal ?? {};
+  const services = await openServices(
+    { ...options, temporal: link },
+    { connect: (target) => NativeConnection.connect(target) },
+  );
+  const { temporal, taskQueue } = services;
+  const lifetime = new AbortController();
+  setMaxListeners(0, lifetime.signal);
+  const patience = new AbortController();
+  const database = patient(services.database, { signal: patience.signal, onOutage: outageLogger(logger) });
+  const beating = new Set<Context>();
+  const environment: Environment = {
+    ...services,
+    ...{ database, agents, logger, previews, stepsPerHistory, startedAt: Date.now(), indexed: false },
+    memoryTools: memoryToolsOf(agents, database),
+    runs: new ActiveRuns(database),
+    claims: new Claims(database),
+    pace: new ToolPace(),
+  };
+
+  let worker: TemporalWorker;
+  try {
+    [environment.indexed] = await Promise.all([
+      ensureAgentAttribute(temporal),
+      announceAgents(services.database, taskQueue, [...agents.values()]),
+    ]);
+    worker = await TemporalWorker.create({
+      ...tuning(concurrency),
+      connection: temporal.connection as NativeConnection,
+      namespace: temporal.options.namespace,
+      taskQueue,
+      activities: createActivities(environment, beating),
+      workflowBundle: workflowBundle ?? { codePath: createRequire(import.meta.url).resolve('#workflow-bundle') },
+      dataConverter: link.dataConverter,
+      interceptors,
+    });
+  } catch (error) {
+    await services.close();
+    throw error;
+  }
+
+  startChores(environment, { beating, retention, signal: lifetime.signal });
+  const awaitEndings = trackEndings(temporal);
+  const stopped = worker.run().finally(async () => {
+    lifetime.abort();
+    patience.abort();
+    forgetSignals();
+    await Promise.allSettled(
+      [...agents.values()].flatMap(({ toolsets }) => toolsets.map((toolset) => toolset.close?.())),
+    );
+    await services.close();
+  });
+
+  const drain = async (): Promise<void> => {
+    await awaitEndings();
+    environment.claims.draining = true;
+    if (worker.getState() === 'RUNNING') worker.shutdown();
+    const giveUp = (): void => {
+      environment.claims.abortAll();
+      patience.abort();
+    };
+    const timer = setTimeout(giveUp, drainTime);
+    await stopped.finally(() => clearTimeout(timer));
+  };
+  let draining: Promise<void> | undefined;
+  const stop = (): Promise<void> => {
+    draining ??= drain();
+    return draining;
+  };
+  const forgetSignals = drainOnSignal(stop);
+  return { taskQueue, stopped, stop };
+}
+
+function tuning(concurrency: number): Partial<TemporalWorkerOptions> {
+  return {
+    maxConcurrentActivityTaskExecutions: concurrency,
+    maxConcurrentLocalActivityExecutions: concurrency,
+    // A workflow task stays open while its local activities run.
+    maxConcurrentWorkflowTaskExecutions: Math.max(2, concurrency),
+    maxCachedWorkflows: Math.max(1000, concurrency + 100),
+    maxHeartbeatThrottleInterval: HEARTBEAT_MS / 2,
+    // After a kill, this is how long a run's next task waits for the dead worker.
+    stickyQueueScheduleToStartTimeout: '1s',
+  };
+}
+
+function memoryToolsOf(agents: Map<string, Agent>, database: Database): Environment['memoryTools'] {
+  return new Map([...agents.values()].map((agent) => [agent, agent.memory ? memoryTools(database, agent.memory) : []]));
+}
+
+function outageLogger(logger: Logger): (error: unknown) => void {
+  let loggedAt = 0;
+  return (error) => {
+    if (Date.now() - loggedAt < OUTAGE_LOG_INTERVAL_MS) return;
+    loggedAt = Date.now();
+    logger.warn(`Postgres is unavailable (${messageOf(error)}). Runs wait for it.`);
+  };
+}
