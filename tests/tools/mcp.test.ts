@@ -1,10 +1,7 @@
-import { randomUUID } from 'node:crypto';
-import { Server } from '@modelcontextprotocol/sdk/server/index.js';
-import { StreamableHTTPServerTransport } from '@modelcontextprotocol/sdk/server/streamableHttp.js';
-import { CallToolRequestSchema, ListToolsRequestSchema } from '@modelcontextprotocol/sdk/types.js';
 import { type McpOptions, mcp } from 'perdure/tools';
 import { afterEach, expect, onTestFinished, test, vi } from 'vitest';
 import type { Toolset } from '../../src/agent/tool.js';
+import { mcpServer } from './mcp-server.js';
 import { fault, invoke, referenceServer, refusal, runOf, serve } from './support.js';
 
 afterEach(() => vi.unstubAllEnvs());
@@ -17,48 +14,8 @@ function connect(options: McpOptions): Toolset {
 
 const namesIn = async (toolset: Toolset) => (await toolset.list(runOf())).map(({ name }) => name);
 
-/** Lists one tool on each page. A call to `hang` is never answered. */
-async function httpServer(names: string[]) {
-  const sessions = new Map<unknown, StreamableHTTPServerTransport>();
-  const calls: string[] = [];
-  const http = await serve(async (response, request, body) => {
-    const id = request.headers['mcp-session-id'];
-    const transport = id ? sessions.get(id) : await openSession();
-    if (transport) await transport.handleRequest(request, response, body ? JSON.parse(body) : undefined);
-    else response.writeHead(404).end();
-  });
-
-  async function openSession() {
-    const server = new Server({ name: 'test', version: '1' }, { capabilities: { tools: { listChanged: true } } });
-    server.setRequestHandler(ListToolsRequestSchema, ({ params }) => {
-      const page = Number(params?.cursor ?? 0);
-      const nextCursor = page + 1 < names.length ? String(page + 1) : undefined;
-      return { tools: [{ name: names[page], inputSchema: { type: 'object' } }], nextCursor };
-    });
-    server.setRequestHandler(CallToolRequestSchema, async ({ params: { name } }, { requestInfo, sendNotification }) => {
-      calls.push(name);
-      if (name === 'hang') await new Promise(() => {});
-      if (name === 'crash') throw new Error('half done');
-      if (name === 'swap') {
-        names.splice(0, names.length, 'fresh');
-        await sendNotification({ method: 'notifications/tools/list_changed' });
-      }
-      const text = `${name} ${requestInfo?.headers.authorization ?? ''}`.trim();
-      return { content: [{ type: 'text', text }], isError: name === 'refuse' };
-    });
-    const transport: StreamableHTTPServerTransport = new StreamableHTTPServerTransport({
-      sessionIdGenerator: randomUUID,
-      onsessioninitialized: (id) => void sessions.set(id, transport),
-    });
-    await server.connect(transport);
-    return transport;
-  }
-
-  return { ...http, calls, sessions };
-}
-
 test('every page of tools is listed once, filtered, named, and taken to write', async () => {
-  const { url, requests } = await httpServer(['a', 'b.c', 'd']);
+  const { url, requests } = await mcpServer(['a', 'b.c', 'd']);
   const toolset = connect({
     url,
     allow: ['b.c', 'd'],
@@ -75,19 +32,19 @@ test('every page of tools is listed once, filtered, named, and taken to write', 
 });
 
 test('isError is an answer, and a crash in the server is a fault', async () => {
-  const toolset = connect({ url: (await httpServer(['refuse', 'crash'])).url });
+  const toolset = connect({ url: (await mcpServer(['refuse', 'crash'])).url });
   await expect(invoke(toolset, 'refuse', {})).rejects.toMatchObject(refusal(/^refuse$/));
   await expect(invoke(toolset, 'crash', {})).rejects.toMatchObject(fault(/half done/));
 });
 
 test('the list follows the server', async () => {
-  const toolset = connect({ url: (await httpServer(['swap'])).url });
+  const toolset = connect({ url: (await mcpServer(['swap'])).url });
   await invoke(toolset, 'swap', {});
   expect(await namesIn(toolset)).toEqual(['fresh']);
 });
 
 test('a server that restarts gets a new session, and each call once', async () => {
-  const server = await httpServer(['pay']);
+  const server = await mcpServer(['pay']);
   const toolset = connect({ url: server.url });
   await invoke(toolset, 'pay', {});
   server.sessions.clear();
@@ -96,7 +53,7 @@ test('a server that restarts gets a new session, and each call once', async () =
 });
 
 test('a write that was cut off is a fault, and one that was never sent is refused', async () => {
-  const server = await httpServer(['hang']);
+  const server = await mcpServer(['hang']);
   const tools = [...(await connect({ url: server.url }).list(runOf()))];
   const running = invoke(tools, 'hang', {});
   await expect.poll(() => server.calls).toEqual(['hang']);
@@ -106,7 +63,7 @@ test('a write that was cut off is a fault, and one that was never sent is refuse
 });
 
 test('tenants have their own sessions, and their headers stay out of outputs', async () => {
-  const server = await httpServer(['who']);
+  const server = await mcpServer(['who']);
   const toolset = connect({
     url: server.url,
     headers: ({ tenant }) => ({ authorization: `Bearer token-of-${tenant}` }),
