@@ -22,6 +22,8 @@ export async function loadLeanFetch(): Promise<Fetch> {
     if (statusCode >= 300) return new Response((await body.text()) || null, head);
     const response = new Response(null, head);
     bodies.set(response, body);
+    // This keeps the response alive while its body is: Anthropic's SDK stops passing on an abort once it is collected.
+    body.once('close', () => bodies.delete(response));
     return response;
   };
 }
