@@ -113,6 +113,11 @@ export class Run<Answer = unknown> {
     await this.#settle(id, { outcome: 'resolved', output: toJson('The output', output), by });
   }
 
+  /** Ends a wait now, as if its time had run out: an approval is rejected, and a sleep is over. */
+  async expire(id: string): Promise<void> {
+    await this.#settle(id, { outcome: 'expired' });
+  }
+
   /** The model reads the message at its next step. A waiting run wakes to reply. */
   async send(input: Content): Promise<void> {
     const content = checkContent('The message', input);

@@ -88,7 +88,9 @@ async function waitFor(
   if (!/^\d+\.\d+$/.test(id) || /[\p{Cc}\p{Cs}]/u.test(owner)) return undefined;
   const waitingOn = async (wait: Wait): Promise<Pending | undefined> =>
     (await readEntry<'run.waiting'>(database, owner, names.waiting(wait, id)))?.body.pending;
-  const approval = outcome === 'resolved' ? undefined : await waitingOn('approval');
+  // A call that was approved and then deferred has only its later wait left to expire.
+  const isForResult = outcome === 'resolved' || (outcome === 'expired' && (await waitingOn('result')));
+  const approval = isForResult ? undefined : await waitingOn('approval');
   // A question or a deferred call can be declined. One that had an approval cannot, or a late rejection would decline it.
   const pending = approval ?? (outcome === 'approved' ? undefined : await waitingOn('result'));
   if (pending) return { on: waitOf(pending.kind), expiresAt: pending.expiresAt };
