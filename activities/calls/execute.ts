@@ -1,7 +1,7 @@
 // Runs a call under its claim, and records what came of it. This is where a write is kept to at most once.
 import { type Dispatched, describeError } from '../../src/agent/dispatch.js';
 import { isToolError, type Tool } from '../../src/agent/tool.js';
-import { type Draft, names } from '../../src/protocol/journal.js';
+import { type Draft, names, type RequestedCall } from '../../src/protocol/journal.js';
 import type { RunInfo } from '../../src/protocol/run.js';
 import { type CallResult, failure, resultDraft, unknownOutcome } from '../../src/store/call-result.js';
 import { type Claim, LEASE_MS } from '../shared/claims.js';
@@ -79,7 +79,7 @@ async function record(
     environment.logger.error({ run: run.key, call: call.id, err: attempt.error }, `The tool ${call.tool} failed.`);
   }
 
-  const { fault, ...result } = judge(turn, execution, attempt);
+  const { fault, ...result } = judge(call, execution, attempt);
   if (fault !== undefined && call.faults < execution.tool.retries) {
     await write(() => [
       { type: 'call.failed', name: `fault:${claim.token}`, step, body: { id: call.id, message: fault } },
@@ -97,9 +97,9 @@ async function record(
 }
 
 /** `fault` is set where another attempt is allowed, and may do better. */
-function judge(
-  { call }: Turn,
-  { tool, effect }: Execution,
+export function judge(
+  call: Pick<RequestedCall, 'wireId'>,
+  { tool, effect }: Dispatched,
   attempt: Exclude<Attempt, { kind: 'deferred' | 'interrupted' }>,
 ): CallResult & { fault?: string } {
   const isWrite = effect === 'write';

@@ -7,7 +7,7 @@ import type { CallState } from '../../src/store/run-state.js';
 
 /** A result that stores the value whole, and shows the model as much as the tool allows. Throws if it cannot be stored. */
 export function resultOf(
-  call: CallState,
+  call: Pick<CallState, 'wireId'>,
   value: unknown,
   tool?: Pick<Tool, 'maxOutputTokens' | 'summarize'>,
 ): CallResult {

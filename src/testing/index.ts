@@ -1,3 +1,5 @@
+export type { AgentTest, TestOutcome, TestRun } from './agent-test.js';
+export { type CallToolOptions, callTool, type ToolOutcome } from './call-tool.js';
 export {
   type ScriptedModel,
   type ScriptedReply,
@@ -5,3 +7,5 @@ export {
   type ScriptedStep,
   scriptedModel,
 } from './scripted-model.js';
+export type { Stub, Stubs } from './stubs.js';
+export { type TestAgentOptions, testAgent } from './test-agent.js';

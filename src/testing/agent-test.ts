@@ -1,0 +1,148 @@
+import type { Agent } from '../agent/agent.js';
+import { type Client, connect } from '../client/client.js';
+import type { Run } from '../client/run.js';
+import type { Content } from '../protocol/content.js';
+import { PerdureError } from '../protocol/errors.js';
+import type { Episode, EpisodeCall, Pending, RunResult, StartOptions } from '../protocol/run.js';
+import type { Worker } from '../worker/worker.js';
+import { privateQueue, type Queue } from './stage.js';
+
+export type TestOutcome<Answer = unknown> = RunResult<Answer> & {
+  episode: Episode<Answer>;
+  /** The calls of every step, in order. */
+  calls: EpisodeCall[];
+};
+
+export interface TestRun<Answer = unknown> extends Run<Answer> {
+  /** Resolves once the run waits for something, with the first such item. */
+  waiting(): Promise<Pending>;
+  /** Ends a wait as if its time had run out. Default: the one that `waiting()` gives. */
+  expire(id?: string): Promise<void>;
+}
+
+/** A wait that ends by itself this soon is one that the test means to sit through. */
+const SHORT_WAIT_MS = 5000;
+const DRAIN_MS = 500;
+
+/** Its worker lives only while one of its runs is unfinished, so a test has nothing to clean up. */
+export class AgentTest<Answer> implements AsyncDisposable {
+  readonly #agent: Agent<Answer>;
+  readonly #defaults: StartOptions;
+  readonly #unfinished = new Map<Run, Promise<unknown>>();
+  #queue: Promise<Queue> | undefined;
+  #client: Promise<Client> | undefined;
+  #worker: Promise<Worker> | undefined;
+  #workerUsers = 0;
+  #clientUsers = 0;
+
+  constructor(agent: Agent<Answer>, defaults: StartOptions) {
+    this.#agent = agent;
+    this.#defaults = defaults;
+  }
+
+  /** Runs a task to its end. Sleeps are skipped; any other wait is an error, since nobody would settle it. */
+  async run(task: Content, options?: StartOptions): Promise<TestOutcome<Answer>> {
+    try {
+      const run = await this.start(task, options);
+      const obstacle = await passWaits(run);
+      if (obstacle) await run.cancel();
+      await this.#unfinished.get(run);
+      if (obstacle) throw waitsForever(obstacle);
+      const [result, episode] = await Promise.all([run.result(), run.episode()]);
+      return { ...result, episode, calls: episode.steps.flatMap(({ calls }) => calls) };
+    } finally {
+      if (--this.#clientUsers === 0) await this.stop();
+    }
+  }
+
+  /** Starts a task, and gives the run to steer. */
+  start(task: Content, options?: StartOptions): Promise<TestRun<Answer>> {
+    this.#clientUsers++;
+    return this.#carryOut(async () =>
+      (await this.client()).start<Agent<Answer>>(this.#agent.name, task, { ...this.#defaults, ...options }),
+    );
+  }
+
+  /** A client on the test's services, for memory and sessions. */
+  client(): Promise<Client> {
+    this.#client ??= this.#services().then(connect);
+    return this.#client;
+  }
+
+  /** Cancels the runs that are unfinished, and closes the connections. */
+  async stop(): Promise<void> {
+    await Promise.allSettled([...this.#unfinished].map(([run, ended]) => run.cancel().then(() => ended)));
+    const client = this.#client;
+    this.#client = undefined;
+    await (await client?.catch(() => undefined))?.close();
+  }
+
+  [Symbol.asyncDispose](): Promise<void> {
+    return this.stop();
+  }
+
+  #services(): Promise<Queue> {
+    this.#queue ??= privateQueue('test');
+    return this.#queue;
+  }
+
+  async #carryOut(begin: () => Promise<Run<Answer>>): Promise<TestRun<Answer>> {
+    this.#workerUsers++;
+    let run: Run<Answer>;
+    try {
+      this.#worker ??= this.#startWorker();
+      await this.#worker;
+      run = await begin();
+    } catch (error) {
+      await this.#releaseWorker();
+      throw error;
+    }
+    const release = (): Promise<unknown> => this.#releaseWorker().finally(() => this.#unfinished.delete(run));
+    this.#unfinished.set(run, run.result().then(release, release));
+
+    const [expire, fork] = [run.expire.bind(run), run.fork.bind(run)];
+    return Object.assign(run, {
+      waiting: () => firstWait(run),
+      expire: async (id?: string) => expire(id ?? (await firstWait(run)).id),
+      fork: (options?: Parameters<typeof fork>[0]) => this.#carryOut(() => fork(options)),
+    });
+  }
+
+  async #startWorker(): Promise<Worker> {
+    const [services, { startWorker }] = await Promise.all([this.#services(), import('../worker/worker.js')]);
+    return startWorker({ ...services, agents: [this.#agent], drainTime: DRAIN_MS });
+  }
+
+  async #releaseWorker(): Promise<void> {
+    if (--this.#workerUsers > 0) return;
+    const worker = this.#worker;
+    this.#worker = undefined;
+    await worker?.then((started) => started.stop()).catch(() => {});
+  }
+}
+
+async function firstWait(run: Run): Promise<Pending> {
+  for await (const event of run.events()) {
+    const [pending] = event.type === 'run.waiting' ? (await run.describe()).pending : [];
+    if (pending) return pending;
+  }
+  throw new PerdureError('conflict', `The run ended as ${(await run.result()).status}, with nothing left to wait for.`);
+}
+
+/** Follows the run to its end, or to a wait that would outlast the test. */
+async function passWaits(run: Run): Promise<Pending | undefined> {
+  for await (const event of run.events()) {
+    if (event.type !== 'run.waiting') continue;
+    const { id, kind, expiresAt } = event.pending;
+    if (expiresAt && Date.parse(expiresAt) - Date.now() < SHORT_WAIT_MS) continue;
+    if (kind !== 'sleep') return event.pending;
+    await run.expire(id);
+  }
+}
+
+function waitsForever({ kind, tool }: Pending): PerdureError {
+  return new PerdureError(
+    'conflict',
+    `The run waits (${kind}${tool ? `, ${tool}` : ''}) and nobody will settle it: use start(), then the run's waiting().`,
+  );
+}

@@ -1,0 +1,58 @@
+// Copies of agents with some parts exchanged. Tests, evals and replay all run such copies on the real loop.
+import type { Agent, Verify } from '../agent/agent.js';
+import { rosterOf } from '../agent/roster.js';
+import type { Tool } from '../agent/tool.js';
+import type { Model } from '../protocol/model.js';
+
+export interface Rewrite {
+  /** Comes first, so the other two see what it adds. */
+  agent?(agent: Agent): Partial<Agent>;
+  /** Every model: an agent's own, its planner's, its summarisers' and its critics'. */
+  model?(model: Model, agent: Agent): Model;
+  /** Every tool, a toolset's included. */
+  tool?(tool: Tool, agent: Agent): Tool;
+}
+
+/** Copies the agent and every agent that it can reach. The originals stay as they are. */
+export function rewriteAgent<Answer>(root: Agent<Answer>, rewrite: Rewrite): Agent<Answer> {
+  // Filled in afterwards, since agents may refer to each other in a circle.
+  const copies = new Map([...rosterOf([root]).values()].map((agent) => [agent, {} as Agent]));
+  const copyOf = (agent: Agent): Agent => copies.get(agent) as Agent;
+  for (const [original, copy] of copies) {
+    Object.assign(copy, rewritten({ ...original, ...rewrite.agent?.(original) }, rewrite, copyOf));
+  }
+  return copyOf(root) as Agent<Answer>;
+}
+
+function rewritten(agent: Agent, rewrite: Rewrite, copyOf: (agent: Agent) => Agent): Agent {
+  const modelFor = (model: Model): Model => rewrite.model?.(model, agent) ?? model;
+  const toolFor = (original: Tool): Tool => {
+    const { summarize, delegation, ...rest } = rewrite.tool?.(original, agent) ?? original;
+    return {
+      ...rest,
+      summarize: typeof summarize === 'object' ? modelFor(summarize) : summarize,
+      delegation: delegation && { ...delegation, agent: copyOf(delegation.agent) },
+    };
+  };
+  const { models, planning, verify } = agent;
+  return {
+    ...agent,
+    models: [...new Set(models.map(modelFor))] as [Model, ...Model[]],
+    planning: planning && { ...planning, model: planning.model && modelFor(planning.model) },
+    verify: verify && withCritics(verify, modelFor),
+    tools: agent.tools.map(toolFor),
+    toolsets: agent.toolsets.map((toolset) => ({
+      list: async (run) => (await toolset.list(run)).map(toolFor),
+      close: async () => toolset.close?.(),
+    })),
+    handoffs: () => agent.handoffs().map(copyOf),
+  };
+}
+
+function withCritics(verify: Verify, modelFor: (model: Model) => Model): Verify {
+  return (answer, run) =>
+    verify(answer, {
+      ...run,
+      generate: (request) => run.generate({ ...request, model: request.model && modelFor(request.model) }),
+    });
+}

@@ -1,0 +1,36 @@
+import { z } from 'zod';
+import type { Agent } from '../agent/agent.js';
+import { rosterOf } from '../agent/roster.js';
+import type { Call, Tool } from '../agent/tool.js';
+import { PerdureError } from '../protocol/errors.js';
+
+/** Stands in for a tool's `execute`: a function, a tool, or the output itself. */
+// biome-ignore lint/suspicious/noExplicitAny: a stub is matched by name, so its input cannot be inferred
+export type Stub = ((input: any, call: Call) => unknown) | object | string | number | boolean | null;
+
+/** By the name of the tool or sub-agent. */
+export type Stubs = Record<string, Stub> | readonly Tool[];
+
+export const stubsOption = z
+  .preprocess(
+    (stubs) => (Array.isArray(stubs) ? Object.fromEntries(stubs.map((tool) => [tool?.name, tool])) : stubs),
+    z.record(z.string(), z.custom<Stub>(), 'expected an object of stubs, by tool name'),
+  )
+  .transform((stubs) => new Map(Object.entries(stubs)));
+
+/** Only the tool's code is replaced: its schema, permissions and approval rule still apply. */
+export function stubbed(tool: Tool, stub: Stub): Tool {
+  const code = typeof stub === 'function' ? stub : (stub as Partial<Tool> | null)?.execute;
+  const execute = typeof code === 'function' ? (code as Tool['execute']) : () => stub;
+  return { ...tool, execute, delegation: undefined };
+}
+
+/** A misspelt stub would let the real tool run. A toolset's tools have no names until a run asks for them. */
+export function assertStubsMatch(root: Agent, stubs: ReadonlyMap<string, Stub>): void {
+  const agents = [...rosterOf([root]).values()];
+  const names = new Set(agents.flatMap(({ tools }) => tools.map(({ name }) => name)));
+  const stray = [...stubs.keys()].find((name) => !names.has(name));
+  if (stray === undefined || agents.some(({ toolsets }) => toolsets.length)) return;
+  const choices = [...names].join(', ') || 'none';
+  throw new PerdureError('invalid', `There is a stub for "${stray}", but no such tool. The tools: ${choices}.`);
+}

@@ -1,0 +1,67 @@
+import { z } from 'zod';
+import { type Agent, agentOption } from '../agent/agent.js';
+import { rosterOf } from '../agent/roster.js';
+import { modelOption } from '../agent/tool.js';
+import type { Content } from '../protocol/content.js';
+import { PerdureError } from '../protocol/errors.js';
+import type { Model } from '../protocol/model.js';
+import { parseOptions } from '../protocol/options.js';
+import type { StartOptions } from '../protocol/run.js';
+import { AgentTest, type TestOutcome } from './agent-test.js';
+import { rewriteAgent } from './rewrite.js';
+import { type ScriptedStep, scriptedModel } from './scripted-model.js';
+import { assertStubsMatch, type Stubs, stubbed, stubsOption } from './stubs.js';
+
+/** The options of `client.start` are the defaults for each run. */
+export interface TestAgentOptions extends StartOptions {
+  /** Replaces the agent's models, and any other that is not scripted. A list is a script for `scriptedModel`. */
+  model?: Model | ScriptedStep[];
+  /** Models for sub-agents and handoffs, by agent name. */
+  models?: Record<string, Model | ScriptedStep[]>;
+  /** Replaces the code of tools, in sub-agents and handoffs too. */
+  tools?: Stubs;
+  /** The same as `tools`, under the name that `evaluate` has for it. */
+  stubs?: Stubs;
+}
+
+const standIn = z.preprocess((model) => (Array.isArray(model) ? scriptedModel(model) : model), modelOption);
+const passedOn = z.unknown().optional();
+
+const testOptions = z.strictObject({
+  task: z.custom<Content>().optional(),
+  model: standIn.optional(),
+  models: z.record(z.string(), standIn).default({}),
+  tools: stubsOption.prefault({}),
+  stubs: stubsOption.prefault({}),
+  ...{ id: passedOn, session: passedOn, ifBusy: passedOn, tenant: passedOn, user: passedOn },
+  ...{ permissions: passedOn, context: passedOn, budget: passedOn, deadline: passedOn },
+});
+
+/** Runs one task on the real workflow, and gives its result with its episode and calls. */
+export function testAgent<Answer>(
+  agent: Agent<Answer>,
+  options: TestAgentOptions & { task: Content },
+): Promise<TestOutcome<Answer>>;
+/** Without a task, gives an object that can `run` or `start` any number of them. */
+export function testAgent<Answer>(agent: Agent<Answer>, options?: TestAgentOptions): AgentTest<Answer>;
+export function testAgent(agent: Agent, options: TestAgentOptions = {}): AgentTest<unknown> | Promise<TestOutcome> {
+  parseOptions('testAgent()', agentOption, agent);
+  const { task, model, models, tools, stubs, ...defaults } = parseOptions('testAgent()', testOptions, options);
+  const allStubs = new Map([...tools, ...stubs]);
+  assertStubsMatch(agent, allStubs);
+  const byAgent = new Map(Object.entries(models));
+  const stray = [...byAgent.keys()].find((name) => !rosterOf([agent]).has(name));
+  if (stray) throw new PerdureError('invalid', `testAgent(), models: "${agent.name}" reaches no agent "${stray}".`);
+
+  const copy = rewriteAgent(agent, {
+    model(own, owner) {
+      const isAgents = owner.models.includes(own);
+      const isScripted = 'requests' in own;
+      if (isScripted && !isAgents) return own;
+      return byAgent.get(owner.name) ?? (isScripted && owner.name !== agent.name ? own : (model ?? own));
+    },
+    tool: (tool) => (allStubs.has(tool.name) ? stubbed(tool, allStubs.get(tool.name) ?? null) : tool),
+  });
+  const test = new AgentTest(copy, defaults as StartOptions);
+  return task === undefined ? test : test.run(task);
+}
