@@ -155,7 +155,7 @@ const agentOptions = z.strictObject({
       facts: z.boolean().optional(),
       knowledge: z.boolean().optional(),
       episodes: switchable(
-        z.strictObject({ limit: z.int().min(1).max(20).optional(), maxTokens: z.int().min(100).optional() }),
+        z.strictObject({ limit: z.int().min(1).max(20).optional(), maxTokens: z.int().min(200).optional() }),
       ).optional(),
       embedder: functionOption<NonNullable<MemoryOptions['embedder']>>().optional(),
     })

@@ -1,10 +1,12 @@
 // `perdure/client`. Nothing here leads to the worker, an embedded service or a model's SDK, so web apps can bundle it.
+
+export type { Memory } from '../memory/memory.js';
 export type { Budget } from '../protocol/budget.js';
 export type { Content, Json, Part } from '../protocol/content.js';
 export type { Duration } from '../protocol/duration.js';
 export { type ErrorCode, PerdureError } from '../protocol/errors.js';
 export type { RunEvent } from '../protocol/events.js';
-export type { Embedder } from '../protocol/memory.js';
+export type { AddResult, Embedder, Fact, KnowledgeDocument, SearchHit } from '../protocol/memory.js';
 export type {
   CallStatus,
   Episode,
