@@ -21,7 +21,7 @@ export interface Attempt {
 }
 
 const NO_CREDIT =
-  /insufficient_quota|billing_(error|hard_limit|not_active)|credit balance is too low|insufficient (balance|credits)|all available credits|specified API usage limits/i;
+  /insufficient_quota|spend_limit_reached|billing_(error|hard_limit|not_active)|credit balance is too low|insufficient (balance|credits)|all available credits|specified API usage limits/i;
 
 // Narrow on purpose: rate limits also ask for a shorter prompt.
 const OVERFLOW =
@@ -94,12 +94,13 @@ function readFault(body: unknown): { wording: string; labels: string; statedStat
   if (!isFields(outer)) return { wording: String(outer ?? ''), labels: '' };
   const fault: Fields = isFields(outer.error) ? outer.error : outer;
   const upstream = isFields(fault.metadata) ? fault.metadata.raw : undefined;
+  const detailCode = isFields(fault.details) ? fault.details.error_code : undefined;
   const wording = [fault.message ?? fault.error ?? fault.detail ?? fault, upstream]
     .filter(Boolean)
     .map((part) => (typeof part === 'string' ? part : JSON.stringify(part)));
   return {
     wording: wording.join(': '),
-    labels: [fault.type, fault.code, fault.status].filter((label) => typeof label === 'string').join(' '),
+    labels: [fault.type, fault.code, fault.status, detailCode].filter((label) => typeof label === 'string').join(' '),
     statedStatus: [fault.status_code, fault.code, fault.status].map(Number).find((code) => code >= 400 && code < 600),
   };
 }

@@ -62,6 +62,12 @@ export class Transport {
     }
   }
 
+  /** Loads the SDK ahead of the first call, which is the one to report a failure. */
+  warmUp(): void {
+    this.#connect ??= this.#load();
+    this.#connect.catch(() => {});
+  }
+
   async #clientFor(key: string | undefined): Promise<Client> {
     this.#connect ??= this.#load();
     const connect = await this.#connect;

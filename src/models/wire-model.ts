@@ -81,6 +81,7 @@ export function wireModel(wire: Wire, endpoint: Endpoint, settings: Settings): M
     cost: price ? costAt(price) : listed.cost,
     check() {
       if (typeof apiKey !== 'function') checkKey(endpoint, apiKey ?? defaultKey(endpoint));
+      transport.warmUp();
     },
     generate,
   };

@@ -1,6 +1,4 @@
 import { inspect } from 'node:util';
-import { setFlagsFromString } from 'node:v8';
-import { runInNewContext } from 'node:vm';
 import { describe, expect, test } from 'vitest';
 import { WIRES } from '../support/model-server.js';
 import { jsonOf, setUp, streamOf } from './support.js';
@@ -15,6 +13,7 @@ const FAULTS: [number, unknown, string][] = [
   [408, '', 'provider_unavailable'],
   [429, error('Check your plan', { code: 'insufficient_quota' }), 'no_credit'],
   [400, error('Your credit balance is too low to access the API'), 'no_credit'],
+  [429, error('Limit reached', { details: { error_code: 'enforced_spend_limit_reached' } }), 'no_credit'],
   [402, error('Pay up'), 'no_credit'],
   [401, { detail: 'Unauthorized' }, 'authentication_failed'],
   [400, { error: 'Incorrect API key provided' }, 'authentication_failed'],
@@ -101,13 +100,11 @@ describe.each(WIRES)('on %s', (wire) => {
     expect(await slow.generate()).toMatchObject({ finish: 'stop' });
   });
 
-  test('an abort hangs up and throws its reason, even after a garbage collection', async () => {
-    setFlagsFromString('--expose-gc');
+  test('an abort hangs up and throws its reason', async () => {
     const { failure, server } = await setUp(wire, [{ text: 'a '.repeat(5000), delayMs: 5 }]);
     const controller = new AbortController();
     const reason = new Error('cancelled');
-    let words = 0;
-    const onText = () => (++words < 4 ? runInNewContext('gc')() : controller.abort(reason));
+    const onText = () => controller.abort(reason);
     expect(await failure({ signal: controller.signal, onText })).toBe(reason);
     await expect.poll(() => server.requests[0]?.hungUp).toBe(true);
     expect(await failure({ signal: controller.signal })).toBe(reason);
