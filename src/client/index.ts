@@ -30,5 +30,7 @@ export type { RunFilter } from '../store/runs.js';
 export type { ServiceOptions } from '../store/services.js';
 export type { ChatMessage, SessionSummary } from '../store/sessions.js';
 export { type Client, connect } from './client.js';
+export type { StreamedEvent } from './redact.js';
+export type { ResponseOptions } from './response.js';
 export type { ForkOptions, Run } from './run.js';
 export type { Schedule, ScheduleOptions } from './schedule.js';

@@ -20,6 +20,7 @@ import { readRun, runNotFound } from '../store/runs.js';
 import { cancelRun, startWorkflow, wakeWorkflow } from '../store/workflow-control.js';
 import { awaitResult, followEvents } from './follow.js';
 import type { Link } from './link.js';
+import { type ResponseOptions, respond } from './response.js';
 
 export interface ForkOptions {
   /** The fork continues after this step. Default: the last. 0 starts again from the task. */
@@ -87,6 +88,11 @@ export class Run<Answer = unknown> {
   async *events(options: { after?: number; signal?: AbortSignal } = {}): AsyncGenerator<RunEvent> {
     const checked = parseOptions('events()', OPTIONS.events, options);
     yield* followEvents(this.#link, await this.#find(), checked);
+  }
+
+  /** The events as a stream for a browser. A run that this client cannot see gives a 404. */
+  toResponse(request?: Request, options: ResponseOptions = {}): Promise<Response> {
+    return respond({ link: this.#link, id: this.id, find: () => this.#find() }, request, options);
   }
 
   async episode(): Promise<Episode<Answer>> {

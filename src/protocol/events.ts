@@ -4,7 +4,7 @@ import type { Bodies, Entry, Purpose } from './journal.js';
 import type { CallStatus, Pending, PlanStep, Reason, RunResult } from './run.js';
 import { addUsage, NO_USAGE, type Usage } from './usage.js';
 
-interface ModelEvent {
+export interface ModelEvent {
   model: string;
   text: string;
   usage: Usage;

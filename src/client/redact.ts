@@ -1,0 +1,94 @@
+// What an end user may see of a run: the conversation and the run's progress, and nothing that tools took or gave.
+// Each field that passes is named here, so a new one stays private until someone decides otherwise.
+import type { Json } from '../protocol/content.js';
+import type { RunEvent } from '../protocol/events.js';
+import type { Episode, Pending, RunDescription, RunResult, RunSummary } from '../protocol/run.js';
+
+function pick<Value extends object, Key extends keyof Value>(value: Value, ...keys: Key[]): Pick<Value, Key> {
+  return Object.fromEntries(keys.filter((key) => key in value).map((key) => [key, value[key]])) as Pick<Value, Key>;
+}
+
+/** A question's input is addressed to the user, so it stays. */
+export function redactPending(pending: Pending): Pending {
+  const kept = pick(pending, 'id', 'kind', 'tool', 'reason', 'expiresAt');
+  return pending.kind === 'question' ? { ...kept, input: pending.input } : kept;
+}
+
+export function redactResult(result: RunResult): RunResult {
+  if (result.status === 'completed') return pick(result, 'status', 'answer', 'usage');
+  // These messages may quote a provider's error, an exception or a critic.
+  const mayQuote = result.status === 'failed' || result.reason === 'deadline';
+  const message = mayQuote ? `The run ended without an answer (${result.reason}).` : result.message;
+  return { ...pick(result, 'status', 'reason', 'partial', 'unread', 'usage'), message };
+}
+
+/** The plan is left out: it is the input of the planning tools, and holds the results of others. */
+export function redactDescription(description: RunDescription): RunDescription {
+  const { pending, heldUp } = description;
+  const summary: RunSummary = {
+    ...pick(description, 'id', 'workflowId', 'tenant', 'user', 'agent', 'session', 'title'),
+    ...pick(description, 'status', 'reason', 'usage', 'createdAt', 'finishedAt', 'cursor'),
+  };
+  return {
+    ...summary,
+    ...pick(description, 'budget'),
+    pending: pending.map(redactPending),
+    ...(heldUp && { heldUp: { reason: heldUp.reason, message: 'The run is held up, and is being retried.' } }),
+  };
+}
+
+export function redactEpisode(episode: Episode): object {
+  const steps = episode.steps.map((step) => ({
+    ...pick(step, 'step', 'agent', 'model', 'text', 'messages', 'usage', 'durationMs'),
+    calls: step.calls.map((call) => pick(call, 'id', 'tool', 'status', 'durationMs')),
+  }));
+  return { ...pick(episode, 'id', 'agent', 'task', 'status', 'answer', 'success', 'usage'), steps };
+}
+
+/** Reasoning, summaries and a critic's feedback are left out too, since they quote tools freely. */
+const KEPT = {
+  'run.started': (event) => pick(event, 'agent', 'task'),
+  'run.forked': (event) => pick(event, 'from'),
+  'run.held': (event) => pick(event, 'reason'),
+  'run.waiting': ({ pending }) => ({ pending: redactPending(pending) }),
+  'run.finished': ({ status, result }) => ({ status, result: redactResult(result) }),
+  'agent.started': (event) => pick(event, 'agent'),
+  'message.received': (event) => pick(event, 'content'),
+  'budget.extended': (event) => pick(event, 'extra'),
+  'pending.settled': (event) => pick(event, 'id', 'outcome'),
+  'plan.updated': () => ({}),
+  'text.delta': (event) => pick(event, 'text'),
+  'text.reset': () => ({}),
+  'model.started': () => ({}),
+  'model.failed': (event) => pick(event, 'reason'),
+  'model.finished': (event) => ({
+    ...pick(event, 'model', 'purpose', 'usage', 'durationMs'),
+    ...(event.purpose === 'closing' && pick(event, 'text')),
+  }),
+  'step.finished': (event) => ({
+    ...pick(event, 'agent', 'model', 'text', 'usage', 'durationMs'),
+    calls: event.calls.map((call): { id: string; tool: string; input?: Json } => pick(call, 'id', 'tool')),
+  }),
+  'answer.checked': (event) => pick(event, 'accepted'),
+  'call.started': (event) => pick(event, 'id', 'tool'),
+  'call.failed': (event) => pick(event, 'id'),
+  'call.charged': (event) => pick(event, 'id', 'cost'),
+  'call.finished': (event) => pick(event, 'id', 'tool', 'status', 'durationMs'),
+  'call.late': (event) => pick(event, 'id', 'tool'),
+  'output.summarized': (event) => pick(event, 'id'),
+  'context.compacted': () => ({}),
+} satisfies { [Type in RunEvent['type']]: (event: RunEvent<Type>) => object };
+
+type Kept<Type extends RunEvent['type']> = ReturnType<(typeof KEPT)[Type]>;
+
+/** An event as `toResponse()` sends it. The fields that need `toolData` are optional. */
+export type StreamedEvent<Type extends RunEvent['type'] = RunEvent['type']> = {
+  [Each in Type]: Pick<RunEvent<Each>, Extract<keyof RunEvent<Each>, 'seq' | 'type' | 'at' | 'step'>> &
+    Kept<Each> &
+    Partial<Omit<RunEvent<Each>, keyof Kept<Each>>>;
+}[Type];
+
+export function redactEvent(event: RunEvent): StreamedEvent {
+  const kept = (KEPT[event.type] as (event: RunEvent) => object)(event);
+  return { ...pick(event as RunEvent & { step?: number }, 'seq', 'type', 'at', 'step'), ...kept } as StreamedEvent;
+}
