@@ -1,10 +1,8 @@
-import { agent, ToolError, tool } from 'perdure';
+import { ToolError, tool } from 'perdure';
 import { scriptedModel } from 'perdure/testing';
 import { describe, expect, test } from 'vitest';
 import { z } from 'zod';
-import { anyTool, calling, eventsOf, gate, runToEnd, sql } from '../support/harness.js';
-
-const helper = (model, options = {}) => agent({ name: 'helper', instructions: 'Help.', model, ...options });
+import { anyTool, calling, eventsOf, gate, helper, runToEnd, sql } from '../support/harness.js';
 
 describe.each([false, true])('the loop, with local: %s', (local) => {
   test('thinks, acts, observes and answers', async () => {

@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { Connection, Client as TemporalClient } from '@temporalio/client';
-import { connect, startWorker, tool } from 'perdure';
+import { agent, connect, startWorker, tool } from 'perdure';
 import pg from 'pg';
 import { pino } from 'pino';
 import { expect, onTestFinished } from 'vitest';
@@ -82,4 +82,22 @@ export async function sql(text, values = [], url = process.env.DATABASE_URL) {
   const client = new pg.Client(url);
   await client.connect();
   return (await client.query(text, values).finally(() => client.end())).rows;
+}
+
+/** An agent named "helper", unless the options say otherwise. */
+export const helper = (model, options = {}) => agent({ name: 'helper', instructions: 'Help.', model, ...options });
+
+/** What a scripted model's request holds, as one text. */
+export const seen = (request) => JSON.stringify(request.messages);
+
+/** A closed workflow's history, with its payloads decoded, as one text. */
+export async function historyText(temporal, workflowId) {
+  const handle = temporal.workflow.getHandle(workflowId);
+  await handle.result().catch(() => {});
+  const reveal = (_, value) => (value?.type === 'Buffer' ? Buffer.from(value.data).toString() : value);
+  const { events } = await handle.fetchHistory();
+  return JSON.stringify(
+    events.map((event) => event.constructor.toObject(event)),
+    reveal,
+  );
 }
