@@ -1,10 +1,12 @@
 import { z } from 'zod';
 import { Memory, type MemoryScope } from '../memory/memory.js';
 import type { Content } from '../protocol/content.js';
+import { PerdureError } from '../protocol/errors.js';
 import { keyOf } from '../protocol/ids.js';
 import { labelOption, parseOptions } from '../protocol/options.js';
 import { type AnswerOf, type RunSummary, type Scope, STATUSES, type StartOptions } from '../protocol/run.js';
 import { type AgentSummary, listAgents } from '../store/agents.js';
+import { type DailyCost, listCosts } from '../store/costs.js';
 import { admitRun } from '../store/create-run.js';
 import { sendMessage } from '../store/messages.js';
 import { listPending, type PendingItem } from '../store/pending.js';
@@ -15,11 +17,14 @@ import { findEmbeddedServices, openServices, type ServiceOptions, serviceOptions
 import { type ChatMessage, listSessions, readMessages, type SessionSummary } from '../store/sessions.js';
 import { cancelRun, startWorkflow } from '../store/workflow-control.js';
 import { erase } from './erase.js';
+import { Keys } from './keys.js';
 import { type Link, linkTo } from './link.js';
 import { Run } from './run.js';
 import { removeSchedule, type Schedule, type ScheduleOptions, upsertSchedule } from './schedule.js';
 
 const page = z.strictObject({ limit: z.int().min(1).max(1000).default(100) });
+const period = z.strictObject({ days: z.int().min(1).max(366).default(30) });
+const limits = z.strictObject({ activeRuns: z.int().positive() });
 const status = z.enum(STATUSES);
 
 const runFilter = scopeOptions.extend({
@@ -57,6 +62,11 @@ export class Client {
     return new Client(this.#link, narrowScope(this.#view, checked));
   }
 
+  /** A client that refuses to start or fork a run whose tenant has this many unfinished already. */
+  limited(options: { activeRuns: number }): Client {
+    return new Client({ ...this.#link, ...parseOptions('limited()', limits, options) }, this.#view);
+  }
+
   /** Once this resolves the run is stored, and will be carried out even if Temporal is down just now. */
   async start<Agent = unknown>(
     agent: string,
@@ -68,7 +78,13 @@ export class Client {
     const request = { ...asked, ...narrowScope(this.#view, asked) };
     const key = keyOf(request);
     for (;;) {
-      const admission = await admitRun(link.database, { request, ifBusy, queue: link.taskQueue, knownAgent: true });
+      const admission = await admitRun(link.database, {
+        request,
+        ifBusy,
+        queue: link.taskQueue,
+        knownAgent: true,
+        activeRuns: link.activeRuns,
+      });
       if (admission.kind === 'admitted') {
         await Promise.all(admission.interrupt.map((earlier) => cancelRun(link, earlier)));
         // A run that was there already is left alone: Temporal may have forgotten that it finished.
@@ -113,6 +129,17 @@ export class Client {
 
   async sessions(options: { limit?: number } = {}): Promise<SessionSummary[]> {
     return listSessions(this.#link.database, this.#view, parseOptions('sessions()', page, options).limit);
+  }
+
+  /** What runs have cost, by agent and day. `days` counts back from today, and is 30 by default. */
+  async costs(options: { days?: number } = {}): Promise<DailyCost[]> {
+    return listCosts(this.#link.database, this.#view, parseOptions('costs()', period, options).days);
+  }
+
+  /** The HTTP API's keys, for an operator's client only. */
+  keys(): Keys {
+    if (this.#view.tenant === undefined && this.#view.user === undefined) return new Keys(this.#link.database);
+    throw new PerdureError('invalid', 'A scoped client has no keys: use the one that connect() gave.');
   }
 
   /** Creates the schedule, or replaces the one with this id. */

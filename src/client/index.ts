@@ -25,11 +25,13 @@ export type {
 } from '../protocol/run.js';
 export type { Usage } from '../protocol/usage.js';
 export type { AgentSummary } from '../store/agents.js';
+export type { DailyCost } from '../store/costs.js';
 export type { PendingItem } from '../store/pending.js';
 export type { RunFilter } from '../store/runs.js';
 export type { ServiceOptions } from '../store/services.js';
 export type { ChatMessage, SessionSummary } from '../store/sessions.js';
 export { type Client, connect } from './client.js';
+export type { KeyOptions, KeySummary, Keys, Right } from './keys.js';
 export type { StreamedEvent } from './redact.js';
 export type { ResponseOptions } from './response.js';
 export type { ForkOptions, Run } from './run.js';

@@ -9,6 +9,8 @@ export interface Link extends Services {
   /** For readers that wait anyway, and so wait out an outage too. */
   patientDatabase: Database;
   watcher: Watcher;
+  /** Set by `limited()`. */
+  activeRuns?: number;
 }
 
 export function linkTo(services: Services): Link {

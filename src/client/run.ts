@@ -1,10 +1,10 @@
 import { randomUUID } from 'node:crypto';
 import { z } from 'zod';
-import type { Budget } from '../protocol/budget.js';
+import type { Budget, Limits } from '../protocol/budget.js';
 import type { Content } from '../protocol/content.js';
 import { PerdureError } from '../protocol/errors.js';
 import type { RunEvent } from '../protocol/events.js';
-import type { Draft, Settlement } from '../protocol/journal.js';
+import { type Draft, names, type Settlement } from '../protocol/journal.js';
 import { budgetOption, parseOptions } from '../protocol/options.js';
 import type { Episode, RunDescription, RunResult } from '../protocol/run.js';
 import { deleteRuns } from '../store/delete.js';
@@ -12,7 +12,7 @@ import { describeRun } from '../store/describe.js';
 import { toJson } from '../store/encoding.js';
 import { readEpisode } from '../store/episode.js';
 import { createFork } from '../store/fork.js';
-import { append } from '../store/journal.js';
+import { append, readEntry } from '../store/journal.js';
 import { sendMessage } from '../store/messages.js';
 import { settle } from '../store/pending.js';
 import { checkContent, idOption } from '../store/request.js';
@@ -82,6 +82,14 @@ export class Run<Answer = unknown> {
 
   async describe(): Promise<RunDescription> {
     return describeRun(this.#link.database, await this.#find());
+  }
+
+  /** The permissions and budget that the run was started with, which a fork of it gets too. */
+  async grants(): Promise<{ permissions: string[]; budget: Limits }> {
+    const started = await readEntry<'run.started'>(this.#link.database, await this.#find(), names.request);
+    if (!started) throw runNotFound(this.id);
+    const { permissions, budget } = started.body.request;
+    return { permissions, budget };
   }
 
   /** Every event after `after`, in order, to the end of the run. */
@@ -155,7 +163,10 @@ export class Run<Answer = unknown> {
   async fork(options: ForkOptions = {}): Promise<Run<Answer>> {
     const { message, ...rest } = parseOptions('fork()', OPTIONS.fork, options);
     const wanted = { ...rest, message: message === undefined ? undefined : checkContent('The message', message) };
-    const fork = await createFork(this.#link.database, await this.#findRoot('forked'), wanted);
+    const fork = await createFork(this.#link.database, await this.#findRoot('forked'), {
+      ...wanted,
+      activeRuns: this.#link.activeRuns,
+    });
     await startWorkflow(this.#link, fork);
     return new Run(this.#link, fork.id, async () => fork.key);
   }

@@ -5,6 +5,8 @@ export type ErrorCode =
   /** The request is sound, but the run's state rules it out. */
   | 'conflict'
   | 'too_large'
+  /** A limit on how many or how often. The same request may succeed later. */
+  | 'too_many'
   /** Temporal or Postgres cannot be reached. */
   | 'unavailable';
 

@@ -16,6 +16,8 @@ export interface Creation {
   origin?: string;
   /** Refuse an agent that the queue's workers do not have, once they have said which they do. */
   knownAgent?: boolean;
+  /** The most unfinished runs that the tenant may have, this one included. It needs a transaction. */
+  activeRuns?: number;
 }
 
 const TITLE_LENGTH = 200;
@@ -50,12 +52,26 @@ export async function createRun(database: Queryable, creation: Creation): Promis
       ...[knownAgent, names.request, JSON.stringify({ request })],
     ],
   );
-  if (created.length) return true;
+  if (created.length) {
+    if (creation.activeRuns !== undefined) await assertRoom(database, tenant, creation.activeRuns);
+    return true;
+  }
   if (await isStored(database, key, request)) return false;
 
   // Only an unknown agent is left as the cause. If a worker has announced it since, the run can be stored after all.
   await assertKnownAgent(database, queue, agent);
   return createRun(database, { ...creation, knownAgent: false });
+}
+
+/** The lock is held to the commit, so each start counts every one before it, from any process. */
+async function assertRoom(transaction: Queryable, tenant: string, limit: number): Promise<void> {
+  await transaction.query(`select pg_advisory_xact_lock(hashtext('perdure.active'), hashtext($1))`, [tenant]);
+  const beyond = await transaction.query(
+    'select from perdure.runs where tenant = $1 and finished_at is null and parent is null offset $2 limit 1',
+    [tenant, limit],
+  );
+  if (beyond.length)
+    throw new PerdureError('too_many', `The limit of ${limit} active runs has been reached: try again when one ends.`);
 }
 
 function digestOf({ agent, task, user, session }: RunRequest): string {
@@ -79,8 +95,11 @@ export type Admission =
 /** Stores a run, in its turn if it has a session, unless `ifBusy` says to do otherwise. */
 export async function admitRun(database: Database, creation: Creation & CheckedStart): Promise<Admission> {
   const { request, ifBusy, key = keyOf(request) } = creation;
-  if (request.session === undefined)
-    return { kind: 'admitted', created: await createRun(database, creation), interrupt: [] };
+  if (request.session === undefined) {
+    const create = (target: Queryable): Promise<boolean> => createRun(target, creation);
+    const created = await (creation.activeRuns === undefined ? create(database) : database.transaction(create));
+    return { kind: 'admitted', created, interrupt: [] };
+  }
 
   return database.transaction(async (transaction) => {
     const lineage = lineageOfSession(request);

@@ -15,6 +15,7 @@ export interface Fork {
   step?: number;
   budget?: Limits;
   message?: Part[];
+  activeRuns?: number;
 }
 
 /** What the model saw and did. Waits, failed attempts and streamed text belong to the original alone. */
@@ -58,7 +59,8 @@ export async function createFork(
     drafts.push({ type: 'message.received', name: `message:${request.nonce}`, body: { content: fork.message } });
 
   await database.transaction(async (transaction) => {
-    if (!(await createRun(transaction, { request, queue: row.queue, origin: key }))) return;
+    if (!(await createRun(transaction, { request, queue: row.queue, origin: key, activeRuns: fork.activeRuns })))
+      return;
     // Entries keep their seq, since steps refer to each other's by it.
     await transaction.query(
       `with copied as (

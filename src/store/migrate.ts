@@ -2,9 +2,10 @@ import { PerdureError } from '../protocol/errors.js';
 import type { Database, Queryable } from './database.js';
 import { runs } from './migrations/001-runs.js';
 import { memory } from './migrations/002-memory.js';
+import { keys } from './migrations/003-keys.js';
 
 /** Version N is the Nth. A released one never changes. They are modules so that a bundled client carries them. */
-const MIGRATIONS: readonly string[] = [runs, memory];
+const MIGRATIONS: readonly string[] = [runs, memory, keys];
 
 export async function migrate(database: Database): Promise<void> {
   if ((await versionOf(database)) === MIGRATIONS.length) return;
