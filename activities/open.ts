@@ -3,7 +3,7 @@ import { describeError } from '../src/agent/dispatch.js';
 import { recall } from '../src/memory/recall.js';
 import { textOf } from '../src/protocol/content.js';
 import type { Opened, Start } from '../src/protocol/control.js';
-import { isPerdureError } from '../src/protocol/errors.js';
+import { isPerdureError, PerdureError } from '../src/protocol/errors.js';
 import type { Setup } from '../src/protocol/journal.js';
 import { admitRun } from '../src/store/create-run.js';
 import { checkStart } from '../src/store/request.js';
@@ -61,6 +61,8 @@ async function firstSetup(environment: Environment, run: ActiveRun): Promise<Set
 /** Writes the row for a run that a schedule, a parent workflow or a plain Temporal client started. */
 async function store(environment: Environment, key: string, start: Start): Promise<void> {
   try {
+    if (typeof start !== 'object')
+      throw new PerdureError('invalid', "The workflow's input must be an object: { agent, task }.");
     const scheduled =
       'schedule' in Object(start)
         ? await readSchedule(environment.database, (start as { schedule: string }).schedule)

@@ -28,6 +28,9 @@ export async function takeStep(run: Run): Promise<Step> {
   budget.spend('steps', 1);
   run.guard = run.mailbox.markHeard(thought.heard) ? freshGuard() : { ...run.guard, warnings: [] };
   run.step++;
+  // A reply that the budget cut short is a limit like any other: the run may pause, or close.
+  if (thought.kind === 'stopped' && thought.stop.status === 'exhausted')
+    return { kind: 'limit', limit: thought.stop.reason as Limit };
   return thought.kind === 'proposed' ? verify(run, run.step - 1) : thought;
 }
 

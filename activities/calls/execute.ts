@@ -72,7 +72,13 @@ async function record(
     throw claim.signal.reason;
   }
   if (attempt.kind === 'deferred') {
-    await write(() => [waitingDraft(turn, { ...attempt.wait, input: execution.sent })]);
+    await write(() => {
+      // Its webhook may have come before `execute` returned.
+      const { resolution } = call;
+      if (resolution?.outcome === 'resolved')
+        return [resultDraft(call, resultOf(call, resolution.output, execution.tool))];
+      return [waitingDraft(turn, { ...attempt.wait, input: execution.sent })];
+    });
     return;
   }
   if (attempt.kind === 'threw' && !isToolError(attempt.error)) {

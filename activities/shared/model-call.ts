@@ -2,7 +2,7 @@
 import { describeError } from '../../src/agent/dispatch.js';
 import { unknownPriceMessage } from '../../src/agent/roster.js';
 import { fitCall, NO_SPEND, worstSpend } from '../../src/context/allowance.js';
-import { windowOf } from '../../src/context/compaction.js';
+import { roomForReply, windowOf } from '../../src/context/compaction.js';
 import { DENSE_BYTES_PER_TOKEN, type Size } from '../../src/context/size.js';
 import type { Limit } from '../../src/protocol/budget.js';
 import type { Allowance, Spend } from '../../src/protocol/control.js';
@@ -139,7 +139,7 @@ async function makeAttempt(environment: Environment, run: ActiveRun, attempt: At
       ...attempt.request,
       run: job.info,
       maxOutputTokens: metered?.cap,
-      room: Math.max(1, windowOf(model, run.transcript) - attempt.size.estimate),
+      room: roomForReply(windowOf(model, run.transcript), attempt.size),
       cacheKey: cacheKeyOf(job.info),
       signal,
       onText: (piece) => text?.push(piece),

@@ -22,6 +22,11 @@ export function windowOf(model: Model, transcript: Transcript): number {
   return Math.min(model.contextWindow ?? DEFAULT_CONTEXT_WINDOW, transcript.learnedWindow ?? Infinity);
 }
 
+/** Our estimate runs high, and compaction leaves a margin, so a reply is never squeezed below that margin. */
+export function roomForReply(window: number, { estimate }: Size): number {
+  return Math.ceil(Math.max(window - estimate, window * (1 - CROWDED)));
+}
+
 /** How much text a request for a summary may hold. */
 export function summaryInputBytes(window: number): number {
   return window * SUMMARY_INPUT * DENSE_BYTES_PER_TOKEN;

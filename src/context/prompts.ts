@@ -40,6 +40,8 @@ export function closingNote(reason: Reason): string {
 
 export const CONTINUE_NOTE = 'Continue.';
 
+export const CUT_OFF_NOTE = 'Your last reply was cut off, and no call in it was made. Give it again, in full.';
+
 export const STILL_PENDING = '{"status":"pending","message":"No result yet. It will follow; do not repeat the call."}';
 
 export function lateResultNote(call: { tool: string; wireId: string }): string {

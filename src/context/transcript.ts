@@ -130,6 +130,7 @@ export class Transcript {
         break;
       case 'step.finished':
         this.addReply(body, source);
+        if (body.finish === 'length') say(prompts.CUT_OFF_NOTE);
         break;
       case 'call.finished':
       case 'call.late':

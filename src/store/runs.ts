@@ -38,7 +38,7 @@ export function runNotFound(id: string): PerdureError {
 export async function locateRun(database: Queryable, view: Scope, id: string): Promise<string> {
   if (/[\p{Cc}\p{Cs}]/u.test(id)) throw runNotFound(id.toWellFormed());
   const rows = await database.query<{ key: string }>(
-    `select key from perdure.runs r where ${IN_SCOPE} and (key = $3 or $1::text is null and id = $4) order by key = $3 desc limit 2`,
+    `select key from perdure.runs r where ${IN_SCOPE} and (key = $3 or id = $4) order by key = $3 desc limit 2`,
     [...scopeValues(view), keyOf({ tenant: view.tenant, id }), id],
   );
   const [first] = rows;

@@ -40,7 +40,7 @@ test('a planner writes the plan, and a revision after a failure keeps earlier re
   expect(planner.requests.map(({ toolChoice }) => toolChoice)).toEqual([{ tool: 'write_plan' }]);
   expect(model.requests[1].results.at(-1)).toContain('revise');
   expect(episode.steps[0].reasoning).toBe('Three parts.');
-  expect((await eventsOf(run)).filter(({ type }) => type === 'plan.updated')).toHaveLength(4);
+  expect((await eventsOf(run)).filter(({ type }) => type === 'plan.updated')).toHaveLength(5);
 });
 
 test('nothing runs before a plan is approved, and a person may edit it', async () => {

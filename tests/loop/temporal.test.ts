@@ -80,7 +80,7 @@ test('a plain Temporal client starts a run, and gets its answer inline', async (
   expect(result).toMatchObject({ status: 'completed', answer: 'Hello.' });
   expect(await client.run(workflowId).result()).toEqual(result);
   expect(await client.as({ tenant: 'acme' }).run(workflowId).result()).toEqual(result);
-  const causeOf = (execution) => execution.catch((error) => error.cause.cause.message);
+  const causeOf = (execution) => execution.catch((error) => error.cause.message);
   expect(await causeOf(execute({ agent: 'helper', task: 'Something else' }))).toMatch(/use a new id/);
   expect(await causeOf(execute({ agent: 'helper', task: ' ' }, unique()))).toMatch(/task is empty/);
   expect(await causeOf(execute('Hi', unique()))).toMatch(/must be an object/);
