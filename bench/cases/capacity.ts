@@ -1,0 +1,92 @@
+// What one worker with default settings can hold.
+import { EventEmitter, once } from 'node:events';
+import { setTimeout as sleep } from 'node:timers/promises';
+import { connect } from 'perdure/client';
+import { type Case, type Figures, MB, repeat, time } from '../support/measure.js';
+import type { System } from '../support/system.js';
+import { newJob, startModel, taskOf, work } from '../support/workload.js';
+
+/** Longer than a heartbeat's timeout, so that a starved worker would have its calls sent again. */
+const HOLD_MS = 15_000;
+const FILL_TIMEOUT_MS = 180_000;
+const SETTLE_MS = 5000;
+const IDLE_MS = 30_000;
+const WIDTH = 50;
+
+export const inFlight: Case = {
+  title: '1,000 model calls held open together for 15 s',
+  systems: ['perdure', 'perdure-local'],
+  limits: { 'peak memory, MB': 1000, duplicates: 0 },
+  async measure({ launch, scaled }) {
+    const count = scaled(1000);
+    const gate = new EventEmitter();
+    const opened = once(gate, 'open');
+    let requests = 0;
+    await using model = await startModel(async (turn) => {
+      if (++requests === count) gate.emit('full');
+      await opened;
+      return work(turn);
+    });
+    await using system = await launch({ modelUrl: model.url });
+
+    const full = once(gate, 'full', { signal: AbortSignal.timeout(FILL_TIMEOUT_MS) });
+    const runs = repeat({ count, width: count }, () => system.run(newJob({ steps: 0 })));
+    const fillMs = await time(() => Promise.race([full, runs]));
+    await sleep(scaled(HOLD_MS));
+    gate.emit('open');
+    const drainMs = await time(() => runs);
+    return {
+      'peak memory, MB': (await system.usage()).peakRss / MB,
+      duplicates: requests - count,
+      'until all are in flight, s': fillMs / 1000,
+      'from their replies to all results, s': drainMs / 1000,
+    };
+  },
+};
+
+async function memoryOf(system: System, when: string): Promise<Figures> {
+  const { rss, heapUsed } = await system.usage({ collect: true });
+  return { [`memory ${when}, MB`]: rss / MB, [`heap ${when}, MB`]: heapUsed / MB };
+}
+
+export const waiting: Case = {
+  title: 'an idle worker, before and after 10,000 runs wait for approval',
+  systems: ['perdure'],
+  async measure({ launch, scaled }) {
+    await using model = await startModel();
+    await using system = await launch({ modelUrl: model.url });
+    const idle = async (when: string): Promise<Figures> => {
+      await sleep(SETTLE_MS);
+      const before = await system.usage();
+      const ms = await time(() => sleep(scaled(IDLE_MS)));
+      const cpuMs = (await system.usage()).cpuMs - before.cpuMs;
+      return { [`CPU ${when}, % of a core`]: (100 * cpuMs) / ms, ...(await memoryOf(system, when)) };
+    };
+
+    await repeat({ count: WIDTH, width: WIDTH }, () => system.run(newJob({ steps: 1 })));
+    const before = await idle('before');
+    const client = await connect({ taskQueue: system.taskQueue });
+    await repeat({ count: scaled(10_000), width: WIDTH }, async () => {
+      const run = await client.start('clerk', taskOf(newJob({ steps: 0, lastCalls: [{ name: 'refund' }] })));
+      for await (const { type } of run.events()) if (type === 'run.waiting') return;
+      throw new Error('a run ended without waiting');
+    }).finally(() => client.close());
+    return { ...before, ...(await idle('after')) };
+  },
+};
+
+export const soak: Case = {
+  title: 'memory over 10,000 runs of one step, 50 at once',
+  systems: ['perdure'],
+  async measure({ launch, scaled }) {
+    await using model = await startModel();
+    await using system = await launch({ modelUrl: model.url });
+    const count = scaled(2000);
+    const figures: Figures = {};
+    for (let stage = 1; stage <= 5; stage++) {
+      await repeat({ count, width: WIDTH }, () => system.run(newJob({ steps: 1 })));
+      Object.assign(figures, await memoryOf(system, `after ${stage * count} runs`));
+    }
+    return figures;
+  },
+};

@@ -1,0 +1,72 @@
+// Prints Markdown tables of the medians.
+import { type Case, type Figures, median } from './measure.js';
+import type { SystemName } from './system.js';
+
+export interface Outcome {
+  name: string;
+  system: SystemName;
+  figures?: Figures;
+  failure?: string;
+}
+
+/** How many times as fast as a peer Perdure should be. At 0 it only has to finish. */
+const TARGETS: { ours: SystemName; peer: SystemName; ratios: Record<string, number> }[] = [
+  { ours: 'perdure', peer: 'plugin', ratios: { latency: 2, throughput: 2, long: 3, longer: 0, resume: 4 } },
+  { ours: 'perdure-local', peer: 'plugin-local', ratios: { latency: 2, throughput: 2, long: 3, longer: 4 } },
+  { ours: 'perdure-local', peer: 'langgraph', ratios: { latency: 1, throughput: 1, long: 2, longer: 3 } },
+];
+
+export const format = (value: number): string =>
+  value.toLocaleString('en', { maximumFractionDigits: Math.abs(value) < 10 ? 2 : Math.abs(value) < 100 ? 1 : 0 });
+
+export function report(cases: Map<string, Case>, outcomes: Outcome[]): void {
+  const of = (name: string, system: SystemName): Outcome[] =>
+    outcomes.filter((outcome) => outcome.name === name && outcome.system === system);
+
+  for (const [name, { title, systems, limits = {} }] of cases) {
+    const measured = systems.filter((system) => of(name, system).length);
+    const all = measured.flatMap((system) => of(name, system));
+    const rows = [...new Set(all.flatMap(({ figures = {} }) => Object.keys(figures)))].map((figure) => {
+      const limit = limits[figure];
+      const cells = measured.map((system) => cell(of(name, system), figure));
+      return [limit === undefined ? figure : `${figure} (target: at most ${format(limit)})`, ...cells];
+    });
+    printTable(`${name}: ${title}`, [['', ...measured], ...rows]);
+    for (const line of new Set(all.map(({ system, failure }) => failure && `${system} failed: ${failure}`))) {
+      if (line) console.log(`\n${line}`);
+    }
+  }
+
+  const names = [...cases.keys()].filter((name) => TARGETS.some(({ ratios }) => name in ratios));
+  const rows = TARGETS.map(({ ours, peer, ratios }) => [
+    `${ours} against ${peer}`,
+    ...names.map((name) => verdict(of(name, ours), of(name, peer), ratios[name])),
+  ]).filter((row) => row.slice(1).some(Boolean));
+  if (rows.length) printTable('Times as fast', [['', ...names], ...rows]);
+}
+
+function cell(rounds: Outcome[], figure: string): string {
+  if (rounds.some(({ failure }) => failure)) return 'failed';
+  const values = rounds.flatMap(({ figures }) => figures?.[figure] ?? []);
+  if (!values.length) return '';
+  const [least, most] = [format(Math.min(...values)), format(Math.max(...values))];
+  return least === most ? least : `${format(median(values))} (${least} to ${most})`;
+}
+
+/** A compared case's first figure is a time. */
+function verdict(ours: Outcome[], peer: Outcome[], target: number | undefined): string {
+  if (target === undefined || !ours.length || !peer.length) return '';
+  if (ours.some(({ failure }) => failure)) return 'MISSED: Perdure failed';
+  if (peer.some(({ failure }) => failure)) return 'Perdure finishes, the peer fails';
+  const timeOf = (rounds: Outcome[]): number =>
+    median(rounds.flatMap(({ figures = {} }) => Object.values(figures)[0] ?? []));
+  const ratio = timeOf(peer) / timeOf(ours);
+  return `${ratio.toFixed(2)}× (${ratio >= target ? 'met' : 'MISSED'}: ${target ? `${target}×` : 'finishes'})`;
+}
+
+function printTable(title: string, rows: string[][]): void {
+  const widths = (rows[0] ?? []).map((_, column) => Math.max(3, ...rows.map((row) => row[column]?.length ?? 0)));
+  const line = (row: string[]): string => `| ${row.map((text, at) => text.padEnd(widths[at] ?? 0)).join(' | ')} |`;
+  const [head, ...body] = rows.map(line);
+  console.log(['', `## ${title}`, '', head, line(widths.map((width) => '-'.repeat(width))), ...body].join('\n'));
+}

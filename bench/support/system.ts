@@ -1,0 +1,115 @@
+// A system under test is one process that holds its worker and its client.
+import { fork } from 'node:child_process';
+import { randomUUID } from 'node:crypto';
+import { once } from 'node:events';
+import { inBench } from './programs.js';
+import { type Job, taskOf } from './workload.js';
+
+interface Definition {
+  file: string;
+  isPeer?: boolean;
+  local?: boolean;
+  usesTemporal: boolean;
+  /** Each table that holds a run's content, with the column that names the run. */
+  tables: Record<string, string>;
+}
+
+const perdure = { file: 'perdure.js', usesTemporal: true, tables: { 'perdure.runs': 'key', 'perdure.journal': 'run' } };
+const plugin = { file: 'temporal-agents/system.mjs', isPeer: true, usesTemporal: true, tables: {} };
+const checkpoints = ['checkpoints', 'checkpoint_blobs', 'checkpoint_writes'];
+
+export type SystemName = 'perdure' | 'plugin' | 'perdure-local' | 'plugin-local' | 'langgraph';
+
+export const SYSTEMS: Record<SystemName, Definition> = {
+  perdure,
+  plugin,
+  'perdure-local': { ...perdure, local: true },
+  'plugin-local': { ...plugin, local: true },
+  langgraph: {
+    file: 'langgraph/system.mjs',
+    isPeer: true,
+    usesTemporal: false,
+    tables: Object.fromEntries(checkpoints.map((table) => [`bench_langgraph.${table}`, 'thread_id'])),
+  },
+};
+
+export interface System extends AsyncDisposable {
+  taskQueue: string;
+  /** Runs a job to its end, and checks the answer. */
+  run(job: Job): Promise<void>;
+  /** The same, for a job that another process started. */
+  rejoin(job: Job): Promise<void>;
+  /** In bytes and milliseconds. `collect` collects garbage first. */
+  usage(options?: { collect?: boolean }): Promise<{ rss: number; heapUsed: number; peakRss: number; cpuMs: number }>;
+  kill(): Promise<void>;
+}
+
+export interface Launch {
+  modelUrl: string;
+  /** Default: a new one. */
+  taskQueue?: string;
+  contextWindow?: number;
+}
+
+export interface Host {
+  system: SystemName;
+  node: string;
+  nodeFlags: string[];
+}
+
+interface Reply {
+  number: number;
+  output?: unknown;
+  error?: string;
+}
+
+export async function launchSystem({ system, node, nodeFlags }: Host, launch: Launch): Promise<System> {
+  const { modelUrl, taskQueue = `bench-${randomUUID()}`, contextWindow } = launch;
+  const { file, local } = SYSTEMS[system];
+  const child = fork(inBench('systems', file), {
+    execPath: node,
+    execArgv: ['--expose-gc', ...nodeFlags],
+    stdio: ['ignore', 2, 2, 'ipc'],
+    env: {
+      ...process.env,
+      MODEL_URL: modelUrl,
+      PERDURE_TASK_QUEUE: taskQueue,
+      CONTEXT_WINDOW: contextWindow?.toString(),
+      LOCAL: local ? '1' : undefined,
+    },
+  });
+  const exited = once(child, 'exit');
+  const died = exited.then(() => Promise.reject(new Error('its process ended')));
+  await Promise.race([once(child, 'message'), died]);
+
+  const waiting = new Map<number, (reply: Reply) => void>();
+  child.on('message', (reply: Reply) => waiting.get(reply.number)?.(reply));
+  let calls = 0;
+  const call = async <Output>(method: string, input: object): Promise<Output> => {
+    const number = ++calls;
+    child.send({ number, method, input });
+    const { output, error } = await Promise.race([new Promise<Reply>((resolve) => waiting.set(number, resolve)), died]);
+    waiting.delete(number);
+    if (error !== undefined) throw new Error(error);
+    return output as Output;
+  };
+  const finish = async (method: string, job: Job): Promise<void> => {
+    const answer = await call(method, { id: job.id, task: taskOf(job) });
+    if (answer !== `done ${job.id}`) throw new Error(`wrong answer: ${answer}`);
+  };
+
+  return {
+    taskQueue,
+    run: (job) => finish('run', job),
+    rejoin: (job) => finish('rejoin', job),
+    usage: (options = {}) => call('usage', options),
+    async kill() {
+      child.kill('SIGKILL');
+      await exited;
+    },
+    async [Symbol.asyncDispose]() {
+      if (child.connected) child.disconnect();
+      await exited;
+    },
+  };
+}

@@ -1,0 +1,58 @@
+// The one workload: `steps` rounds of a model call and a lookup that returns `size` bytes, then an answer.
+import { randomUUID } from 'node:crypto';
+import { writeAnswer } from '../../tests/support/model-server/write.js';
+import { type ModelServer, type Reply, startModelServer, type Turn } from '../../tests/support/model-server.js';
+
+export interface Job {
+  id: string;
+  steps: number;
+  size: number;
+  /** Calls that the model makes, all at once, between its last lookup and its answer. */
+  lastCalls?: { name: string; args?: unknown }[];
+}
+
+export function newJob(shape: Partial<Job> = {}): Job {
+  return { id: randomUUID(), steps: 10, size: 1000, ...shape };
+}
+
+export function taskOf(job: Job): string {
+  return `job=${JSON.stringify(job)}`;
+}
+
+export function jobOf({ items }: Turn): Job {
+  const texts = items.map((item) => (item.kind === 'user' ? item.text : ''));
+  const task = texts.findLast((text) => text.includes('job=')) ?? '';
+  return JSON.parse(/job=(.*)/.exec(task)?.[1] ?? '');
+}
+
+/** How many lookups the model has seen the result of. */
+export function progressOf({ results }: Turn): number {
+  const row = /^"?row=(\d+)/;
+  return Number(row.exec(results.findLast(({ text }) => row.test(text))?.text ?? '')?.[1] ?? 0);
+}
+
+export function work(turn: Turn): Reply {
+  const { id, steps, size, lastCalls } = jobOf(turn);
+  const done = progressOf(turn);
+  if (done < steps) return { calls: [{ name: 'lookup', args: { i: done + 1, size } }] };
+  const hasCalled = turn.items.some((item) => item.kind === 'call' && item.name !== 'lookup');
+  return lastCalls && !hasCalled ? { calls: lastCalls } : `done ${id}`;
+}
+
+/** The tests' strict stand-in for a provider, with no delay and no memory of past requests. */
+export async function startModel(policy: (turn: Turn) => Reply | Promise<Reply> = work): Promise<ModelServer> {
+  const server = await startModelServer(async (turn) => {
+    server.requests.length = 0;
+    const reply = await policy(turn);
+    return typeof reply === 'string' && !turn.body.stream ? annotated(reply) : reply;
+  });
+  return server;
+}
+
+/** LangChain needs the `annotations` that OpenAI sends with every text. */
+function annotated(text: string): Reply {
+  const request = { wire: 'responses', inputTokens: 1, maxOutputTokens: undefined, wordByWord: false } as const;
+  const { whole } = writeAnswer({ text }, request);
+  whole.output[0].content[0].annotations = [];
+  return { raw: { status: 200, headers: { 'content-type': 'application/json' }, body: JSON.stringify(whole) } };
+}

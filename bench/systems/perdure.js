@@ -1,0 +1,34 @@
+// Perdure, through its built package, with default worker settings and streamed Responses.
+import { agent, connect, openai, startWorker, subagent, tool } from 'perdure';
+import { z } from 'zod';
+import { lookup, serve } from './shared.js';
+
+const { MODEL_URL, LOCAL, CONTEXT_WINDOW = 10_000_000 } = process.env;
+
+// The peers never compact, so by default the window is too large for Perdure to.
+const model = openai('stand-in', { baseURL: MODEL_URL, apiKey: 'none', contextWindow: Number(CONTEXT_WINDOW) });
+const define = (name, tools) =>
+  agent({ name, instructions: 'Work.', model, tools, budget: { steps: 100_000 }, local: Boolean(LOCAL) });
+
+const input = z.object({ i: z.number(), size: z.number() });
+const reader = tool({ name: 'lookup', description: 'Look a row up', input, effect: 'read', execute: lookup });
+const refund = tool({
+  name: 'refund',
+  description: 'Refund an order',
+  input: z.object({}),
+  effect: 'write',
+  approval: true,
+  execute: () => 'refunded',
+});
+const bench = define('bench', [reader]);
+
+await startWorker({ agents: [bench, define('clerk', [reader, refund]), define('lead', [subagent(bench)])] });
+const client = await connect();
+
+serve({
+  async run({ id, task }) {
+    const { status, answer, message } = await (await client.start('bench', task, { id })).result();
+    return answer ?? `${status}: ${message}`;
+  },
+  rejoin: async ({ id }) => (await client.run(id).result()).answer,
+});

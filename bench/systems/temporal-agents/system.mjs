@@ -1,0 +1,39 @@
+// Temporal's own OpenAI Agents plugin. With LOCAL the model call is a local activity, its fastest setting.
+import { fileURLToPath } from 'node:url';
+import { setTracingDisabled } from '@openai/agents-core';
+import { OpenAIProvider } from '@openai/agents-openai';
+import { Client } from '@temporalio/client';
+import { OpenAIAgentsPlugin } from '@temporalio/openai-agents';
+import { DefaultLogger, NativeConnection, Runtime, Worker } from '@temporalio/worker';
+import { lookup, serve } from '../shared.js';
+
+const { TEMPORAL_ADDRESS, MODEL_URL, LOCAL, PERDURE_TASK_QUEUE: taskQueue } = process.env;
+
+// A local activity has no trace of the SDK's, which would be logged at every model call.
+setTracingDisabled(Boolean(LOCAL));
+Runtime.install({
+  logger: new DefaultLogger('ERROR'),
+  shutdownSignals: [],
+  telemetryOptions: { logging: { filter: { core: 'ERROR', other: 'ERROR' } } },
+});
+const connection = await NativeConnection.connect({ address: TEMPORAL_ADDRESS });
+const modelProvider = new OpenAIProvider({ baseURL: MODEL_URL, apiKey: 'none' });
+const plugins = [new OpenAIAgentsPlugin({ modelProvider, modelParams: { useLocalActivity: Boolean(LOCAL) } })];
+// Without this hook the plugin's bundle does not load.
+const webpackConfigHook = (config) => ({ ...config, output: { ...config.output, publicPath: '', asyncChunks: false } });
+const worker = await Worker.create({
+  connection,
+  taskQueue,
+  plugins,
+  activities: { lookup },
+  bundlerOptions: { webpackConfigHook },
+  workflowsPath: fileURLToPath(new URL('workflows.js', import.meta.url)),
+});
+void worker.run();
+const { workflow } = new Client({ connection, plugins });
+
+serve({
+  run: ({ id, task }) =>
+    workflow.execute('agent', { taskQueue, workflowId: id, args: [task], workflowExecutionTimeout: '4m' }),
+  rejoin: ({ id }) => workflow.getHandle(id).result(),
+});
