@@ -27,6 +27,7 @@ export type { Usage } from '../protocol/usage.js';
 export type { AgentSummary } from '../store/agents.js';
 export type { DailyCost } from '../store/costs.js';
 export type { PendingItem } from '../store/pending.js';
+export type { Recording } from '../store/recording.js';
 export type { RunFilter } from '../store/runs.js';
 export type { ServiceOptions } from '../store/services.js';
 export type { ChatMessage, SessionSummary } from '../store/sessions.js';

@@ -15,6 +15,7 @@ import { createFork } from '../store/fork.js';
 import { append, readEntry } from '../store/journal.js';
 import { sendMessage } from '../store/messages.js';
 import { settle } from '../store/pending.js';
+import { type Recording, readRecording } from '../store/recording.js';
 import { checkContent, idOption } from '../store/request.js';
 import { readRun, runNotFound } from '../store/runs.js';
 import { cancelRun, startWorkflow, wakeWorkflow } from '../store/workflow-control.js';
@@ -105,6 +106,11 @@ export class Run<Answer = unknown> {
 
   async episode(): Promise<Episode<Answer>> {
     return (await readEpisode(this.#link.database, await this.#find())) as Episode<Answer>;
+  }
+
+  /** What `replay` needs. It holds the instructions and the context, so it is not for the run's end user. */
+  async recording(): Promise<Recording> {
+    return readRecording(this.#link.database, await this.#find());
   }
 
   /** Lets a call run, with `input` in place of the model's if it is given. */
