@@ -98,6 +98,8 @@ export interface Agent<Answer = unknown> {
   readonly verifyRounds: number;
   readonly planning?: PlanningOptions;
   readonly memory?: MemoryOptions;
+  /** Set by tests, evals and replay, which must reach the tools that a worker makes from `memory`. */
+  readonly rewriteMemoryTool?: (tool: Tool) => Tool;
   readonly handoffs: () => readonly Agent[];
   readonly local: boolean;
   readonly onWaiting?: AgentOptions<unknown>['onWaiting'];

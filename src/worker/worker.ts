@@ -14,6 +14,7 @@ import type { Environment } from '../../activities/shared/environment.js';
 import { ToolPace } from '../../activities/shared/tool-pace.js';
 import type { Agent } from '../agent/agent.js';
 import { checkModels, rosterOf } from '../agent/roster.js';
+import type { Tool } from '../agent/tool.js';
 import { memoryTools } from '../memory/tools.js';
 import { messageOf } from '../protocol/errors.js';
 import { parseOptions } from '../protocol/options.js';
@@ -141,7 +142,9 @@ function tuning(concurrency: number): Partial<TemporalWorkerOptions> {
 }
 
 function memoryToolsOf(agents: Map<string, Agent>, database: Database): Environment['memoryTools'] {
-  return new Map([...agents.values()].map((agent) => [agent, agent.memory ? memoryTools(database, agent.memory) : []]));
+  const toolsOf = ({ memory = {}, rewriteMemoryTool }: Agent): Tool[] =>
+    memoryTools(database, memory).map((tool) => rewriteMemoryTool?.(tool) ?? tool);
+  return new Map([...agents.values()].map((agent) => [agent, toolsOf(agent)]));
 }
 
 function outageLogger(logger: Logger): (error: unknown) => void {
