@@ -1,0 +1,27 @@
+import { type Model, openai } from 'perdure';
+import { type ScriptedReply, scriptedModel } from 'perdure/testing';
+
+/** The user's latest message, and the results of the tool calls made since. */
+export interface Turn {
+  question: string;
+  results: string[];
+}
+
+/** A real model if `OPENAI_API_KEY` is set, and otherwise `script`. The tools, Temporal and Postgres are real either way. */
+export function exampleModel(script: (turn: Turn) => ScriptedReply): Model {
+  const { OPENAI_API_KEY, OPENAI_MODEL, OPENAI_BASE_URL } = process.env;
+  if (OPENAI_API_KEY) {
+    const model = openai(OPENAI_MODEL || 'gpt-5-mini', { baseURL: OPENAI_BASE_URL || undefined });
+    console.error(`Using the model ${model.id}.`);
+    return model;
+  }
+
+  console.error('Using a scripted model. Set OPENAI_API_KEY to use a real one.');
+  return scriptedModel(({ messages }) => {
+    const texts = messages.map((message) =>
+      message.role === 'assistant' ? [] : message.content.flatMap((part) => (part.type === 'text' ? part.text : [])),
+    );
+    const asked = messages.findLastIndex(({ role }) => role === 'user');
+    return script({ question: texts[asked]?.join('\n') ?? '', results: texts.slice(asked + 1).flat() });
+  });
+}
