@@ -21,7 +21,7 @@ export function assertFile(path: string): void {
 export async function importFile(path: string): Promise<Record<string, unknown>> {
   assertFile(path);
   try {
-    return await createJiti(import.meta.url, { interopDefault: false, tsconfigPaths: true }).import(resolve(path));
+    return await createJiti(resolve(path), { interopDefault: false, tsconfigPaths: true }).import(resolve(path));
   } catch (cause) {
     if (isPerdureError(cause)) throw cause;
     const message = messageOf(cause).split('\nRequire stack:', 1).join().replace(/\s+/g, ' ').trim();

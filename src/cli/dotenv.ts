@@ -1,5 +1,4 @@
 import { readFileSync, statSync } from 'node:fs';
-import { parseEnv } from 'node:util';
 
 /** The environment as it was before `.env` was read. */
 export const inheritedEnvironment: NodeJS.ProcessEnv = { ...process.env };
@@ -8,6 +7,7 @@ export const inheritedEnvironment: NodeJS.ProcessEnv = { ...process.env };
 export async function loadDotenv(): Promise<void> {
   // Python's virtual environments often go by the same name.
   if (statSync('.env', { throwIfNoEntry: false })?.isDirectory() ?? true) return;
-  const { decodeText } = await import('../documents/text.js');
-  for (const [name, value] of Object.entries(parseEnv(decodeText(readFileSync('.env'))))) process.env[name] ??= value;
+  // Node 20's own parser loses the variable after an indented comment or a line of spaces.
+  const [{ parse }, { decodeText }] = await Promise.all([import('dotenv'), import('../documents/text.js')]);
+  for (const [name, value] of Object.entries(parse(decodeText(readFileSync('.env'))))) process.env[name] ??= value;
 }

@@ -1,3 +1,4 @@
+import { once } from 'node:events';
 import { isPerdureError } from '../protocol/errors.js';
 import { stderr, stdout, styled } from './terminal.js';
 
@@ -33,4 +34,8 @@ export function interruption(): AbortSignal {
     });
   }
   return controller.signal;
+}
+
+export async function aborted(signal: AbortSignal): Promise<void> {
+  if (!signal.aborted) await once(signal, 'abort');
 }

@@ -1,8 +1,8 @@
 #!/usr/bin/env node
 // Declares the commands. Each one's code is imported only when it runs, which keeps --help instant.
 import { createRequire } from 'node:module';
-import { Command } from 'commander';
-import { wholeNumber } from './arguments.js';
+import { Command, Option } from 'commander';
+import { dollars, json, repeated, wholeNumber } from './arguments.js';
 import { loadDotenv } from './dotenv.js';
 import { exit, reportError } from './exit.js';
 import { stderr } from './terminal.js';
@@ -11,7 +11,118 @@ const program = new Command('perdure')
   .description('Durable AI agents on Temporal and Postgres')
   .version(createRequire(import.meta.url)('perdure/package.json').version)
   .configureOutput({ writeErr: stderr.write })
+  .helpCommand(false)
   .hook('preAction', loadDotenv);
+
+function withBudget(command: Command): Command {
+  return command
+    .option('--steps <count>', 'model calls that may use tools', wholeNumber)
+    .option('--tool-calls <count>', 'tool calls', wholeNumber)
+    .option('--tokens <count>', 'input and output tokens', wholeNumber)
+    .option('--cost <usd>', 'money', dollars)
+    .option('--time <duration>', 'working time, such as 5m');
+}
+
+function withStartOptions(command: Command): Command {
+  command
+    .option('--agent <name>', 'which agent, if the file has several')
+    .option('--session <id>', 'continue this conversation')
+    .option('--tenant <name>', 'who the run belongs to')
+    .option('--user <name>', 'who the run belongs to')
+    .option('--permission <name>', 'grant a permission; may be repeated', repeated)
+    .option('--context <json>', "for the agent's instructions and tools", json);
+  return withBudget(command.optionsGroup("Budget, laid over the agent's:"));
+}
+
+program.commandsGroup('Develop:');
+
+program
+  .command('init')
+  .description('write a starter agents.ts and its test')
+  .action(async () => (await import('./commands/init.js')).init());
+
+withStartOptions(program.command('run <file> <task>').option('--json', 'print the result as JSON'))
+  .description('run one task, and print the answer')
+  .action(async (file, task, flags) => (await import('./commands/run.js')).run(file, task, flags));
+
+program
+  .command('resume <file> <id>')
+  .description('carry on with a run that "run" or "chat" left unfinished')
+  .option('--json', 'print the result as JSON')
+  .action(async (file, id, flags) => (await import('./commands/run.js')).resume(file, id, flags));
+
+withStartOptions(program.command('chat <file>'))
+  .description('talk to an agent')
+  .action(async (file, flags) => (await import('./commands/chat.js')).chat(file, flags));
+
+program
+  .command('dev <file>')
+  .description('run the services and a worker that reloads on every change')
+  .action(async (file) => (await import('./commands/dev.js')).dev(file));
+
+program.commandsGroup('Watch and steer:');
+
+program
+  .command('runs')
+  .description('list runs, newest first')
+  .option('--agent <name>', "only this agent's")
+  .option('--status <status>', 'only those with this status; may be repeated', repeated)
+  .option('--session <id>', "only this session's")
+  .option('--tenant <name>', "only this tenant's")
+  .option('--user <name>', "only this user's")
+  .option('--limit <count>', 'how many', wholeNumber, 20)
+  .option('--before <cursor>', 'continue an earlier listing')
+  .option('--json', 'print JSON')
+  .action(async (flags) => (await import('./commands/runs.js')).runs(flags));
+
+program
+  .command('show <id>')
+  .description("print a run's steps, and what it waits for")
+  .option('-f, --follow', 'keep printing until the run ends')
+  .option('--json', 'print JSON, with whole inputs and outputs')
+  .action(async (id, flags) => (await import('./commands/show.js')).show(id, flags));
+
+const steerCommand = (usage: string, description: string): Command =>
+  program.command(usage).description(description).option('--json', 'print JSON');
+const settleCommand = (name: string, description: string): Command =>
+  steerCommand(`${name} <id> [pending]`, description).option('--by <name>', 'who to record (default: your login)');
+
+settleCommand('approve', 'let a waiting call go ahead')
+  .option('--input <json>', "use this input in place of the model's", json)
+  .action(async (id, pending, flags) => (await import('./commands/steer.js')).approve(id, pending, flags));
+
+settleCommand('reject', 'refuse a waiting call')
+  .option('--reason <text>', 'what to tell the model')
+  .action(async (id, pending, flags) => (await import('./commands/steer.js')).reject(id, pending, flags));
+
+settleCommand('resolve', 'answer a question or a deferred call')
+  .option('--output <text>', 'the answer')
+  .addOption(new Option('--output-json <json>', 'the answer, as JSON').argParser(json).conflicts('output'))
+  .action(async (id, pending, flags) => (await import('./commands/steer.js')).resolve(id, pending, flags));
+
+steerCommand('send <id> <message>', 'give a run a message to read at its next step').action(
+  async (id, message, flags) => (await import('./commands/steer.js')).send(id, message, flags),
+);
+
+withBudget(steerCommand('extend <id>', "add to a run's budget")).action(async (id, flags) =>
+  (await import('./commands/steer.js')).extend(id, flags),
+);
+
+steerCommand('cancel <id>', 'stop a run and its sub-agents').action(async (id, flags) =>
+  (await import('./commands/steer.js')).cancel(id, flags),
+);
+
+withBudget(steerCommand('fork <id>', "start a new run from one of a run's steps"))
+  .option('--step <number>', 'continue after this step (default: the last)', wholeNumber)
+  .option('--message <text>', 'say this to the model first')
+  .action(async (id, flags) => (await import('./commands/steer.js')).fork(id, flags));
+
+program.commandsGroup('Operate:');
+
+program
+  .command('worker <file>')
+  .description('run a worker on DATABASE_URL and TEMPORAL_ADDRESS')
+  .action(async (file) => (await import('./commands/worker.js')).worker(file));
 
 program
   .command('migrate')

@@ -1,0 +1,76 @@
+import { fork } from 'node:child_process';
+import { once } from 'node:events';
+import { resolve } from 'node:path';
+import type { Services } from '../../embedded/index.js';
+import { assertFile } from '../agents-file.js';
+import type { DevWorkerOptions, DevWorkerReport } from '../dev-worker.js';
+import { inheritedEnvironment } from '../dotenv.js';
+import { FAILURE, interruption } from '../exit.js';
+import { optionsFor, withServices } from '../services.js';
+import { SourceWatcher } from '../source-watcher.js';
+import { stderr, stdout, styled } from '../terminal.js';
+
+interface DevWorker extends DevWorkerReport {
+  stop(): Promise<void>;
+}
+
+export async function dev(file: string): Promise<void> {
+  assertFile(file);
+  await withServices(async (services) => {
+    const interrupted = interruption();
+    let current = await forkWorker(file, services);
+    if (!current.agents) {
+      process.exitCode = FAILURE;
+      return current.stop();
+    }
+    printAddresses(services);
+    stdout.line(styled('green', 'Ready'), `, with ${current.agents.join(', ')}. Watching ${file}; Ctrl-C stops.`);
+
+    const watcher = new SourceWatcher(interrupted);
+    const draining: Promise<void>[] = [];
+    let latest = current;
+    while (await watcher.nextChange([resolve(file), resolve('.env'), ...latest.sources], { broken: !latest.agents })) {
+      // The old worker stays until the new one is up, so that a typo stops no run.
+      latest = await forkWorker(file, services);
+      draining.push((latest.agents ? current : latest).stop());
+      if (latest.agents) current = latest;
+      stdout.line(latest.agents ? `Reloaded ${latest.agents.join(', ')}.` : 'Still running the last code that loaded.');
+    }
+    await Promise.all([current.stop(), ...draining]);
+  });
+}
+
+function printAddresses({ databaseUrl, temporalAddress, temporalUi }: Services): void {
+  if (temporalUi) stdout.line('Temporal UI  ', styled('cyan', temporalUi));
+  stdout.line(`Temporal     ${temporalAddress}`);
+  // The user's own URL may hold a password.
+  stdout.line(`Postgres     ${process.env.DATABASE_URL ? 'from DATABASE_URL' : databaseUrl}`);
+}
+
+/** Each version of the code gets a process of its own, since Node cannot unload a module. */
+async function forkWorker(file: string, services: Services): Promise<DevWorker> {
+  const child = fork(new URL('../dev-worker.js', import.meta.url), {
+    env: inheritedEnvironment,
+    serialization: 'advanced',
+  });
+  const exited = once(child, 'exit');
+  const options: DevWorkerOptions = { file, worker: { ...optionsFor(services), previews: services.embeddedTemporal } };
+  child.send(options, () => {});
+
+  const report = await Promise.race([
+    once(child, 'message').then(([sent]) => sent),
+    exited.then(() => ({ sources: [] })),
+  ]);
+  let isWanted = Boolean(report.agents);
+  exited.then(
+    ([code]) => isWanted && code !== 0 && stderr.line(styled('red', `The worker died. Save ${file} to start another.`)),
+  );
+  return {
+    ...report,
+    async stop() {
+      isWanted = false;
+      if (child.connected) child.send('stop', () => {});
+      await exited;
+    },
+  };
+}

@@ -1,0 +1,57 @@
+import type { Run } from '../../client/index.js';
+import { PerdureError } from '../../protocol/errors.js';
+import { checkStart } from '../../store/request.js';
+import { loadAgents, pickAgent } from '../agents-file.js';
+import { attend } from '../attend.js';
+import { FAILURE, interruption } from '../exit.js';
+import { formatCommand } from '../format.js';
+import { newPrivateQueue, privateQueueOf } from '../private-queue.js';
+import { type StartFlags, startOptionsOf, withPrivateWorker } from '../private-worker.js';
+import { Progress } from '../progress.js';
+import { printJson, reserveStdout, stderr, styled } from '../terminal.js';
+
+export async function run(file: string, task: string, flags: StartFlags & { json?: boolean }): Promise<void> {
+  reserveStdout();
+  const taskQueue = newPrivateQueue();
+  const options = { ...startOptionsOf(flags), id: taskQueue };
+  const agent = pickAgent(await loadAgents(file), flags.agent);
+  // The client checks this too, but only after services that may take seconds to start.
+  checkStart(agent.name, task, options);
+  await withPrivateWorker({ agents: [agent], taskQueue }, async (client) => {
+    const signal = interruption();
+    await seeThrough(await client.start(agent.name, task, options), { file, signal, json: flags.json });
+  });
+}
+
+export async function resume(file: string, id: string, { json }: { json?: boolean }): Promise<void> {
+  reserveStdout();
+  const taskQueue = privateQueueOf(id);
+  if (!taskQueue) {
+    const fix = 'start a worker on its queue, with "perdure dev" or "perdure worker"';
+    throw new PerdureError('invalid', `The run "${id}" was not started by "run" or "chat": ${fix}.`);
+  }
+  const { agents } = await loadAgents(file);
+  await withPrivateWorker({ agents, taskQueue }, (client) =>
+    seeThrough(client.run(id), { file, signal: interruption(), json }),
+  );
+}
+
+async function seeThrough(
+  run: Run,
+  { file, signal, json }: { file: string; signal: AbortSignal; json?: boolean },
+): Promise<void> {
+  const { id, workflowId, agent } = await run.describe();
+  stderr.line(styled('bold', `run ${workflowId}`), styled('dim', `  ${agent}`));
+  const progress = new Progress(stderr);
+  const result = await attend(run, { progress, signal });
+  if (!result) {
+    stderr.line('Stopping once the calls under way have ended; Ctrl-C again stops now. The run is kept:');
+    stderr.line(`  ${formatCommand('resume', file, workflowId)}  or  ${formatCommand('cancel', workflowId)}`);
+    process.exitCode = signal.reason;
+    return;
+  }
+  if (json) printJson({ id, ...result });
+  else progress.printAnswer(result);
+  progress.printEnding(result);
+  if (result.status !== 'completed') process.exitCode = FAILURE;
+}

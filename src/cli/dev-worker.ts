@@ -1,0 +1,60 @@
+// The worker process of `perdure dev`. It drains when its parent says so, or dies.
+import { once } from 'node:events';
+import { Session } from 'node:inspector';
+import { createRequire } from 'node:module';
+import { isAbsolute } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import type { WorkerOptions } from '../worker/options.js';
+import { isUsersFile, loadAgents } from './agents-file.js';
+import { loadDotenv } from './dotenv.js';
+import { aborted, exit, interruption, reportError } from './exit.js';
+import { terminalLogger } from './logger.js';
+
+export interface DevWorkerOptions {
+  file: string;
+  worker: Omit<WorkerOptions, 'agents'>;
+}
+
+export interface DevWorkerReport {
+  /** Absent if the worker could not start. */
+  agents?: string[];
+  /** The user's files that were loaded. */
+  sources: string[];
+}
+
+/** The debugger knows every script, whichever of Node's two loaders or jiti read it. It does not know JSON. */
+function loadedSources(): string[] {
+  const paths = Object.keys(createRequire(import.meta.url).cache);
+  const session = new Session();
+  session.connect();
+  session.on('Debugger.scriptParsed', ({ params: { url } }) =>
+    paths.push(url.startsWith('file:') ? fileURLToPath(url) : url),
+  );
+  session.post('Debugger.enable');
+  session.disconnect();
+  return paths.filter((path) => isAbsolute(path) && isUsersFile(path));
+}
+
+function report(agents?: string[]): Promise<unknown> {
+  return new Promise((resolve) =>
+    process.send?.({ agents, sources: loadedSources() } satisfies DevWorkerReport, resolve),
+  );
+}
+
+const interrupted = aborted(interruption());
+const orphaned = once(process, 'disconnect');
+const [{ file, worker: options }] = (await once(process, 'message')) as [DevWorkerOptions];
+const dismissed = once(process, 'message');
+try {
+  await loadDotenv();
+  const { agents } = await loadAgents(file);
+  const { startWorker } = await import('../worker/worker.js');
+  const worker = await startWorker({ ...options, agents, logger: terminalLogger() });
+  await report(agents.map(({ name }) => name));
+  await Promise.race([dismissed, interrupted, orphaned, worker.stopped]);
+  await worker.stop();
+} catch (error) {
+  reportError(error);
+  await report();
+}
+await exit();

@@ -1,0 +1,41 @@
+import type { Agent } from '../agent/agent.js';
+import { checkModels, rosterOf } from '../agent/roster.js';
+import type { Client } from '../client/index.js';
+import type { Budget } from '../protocol/budget.js';
+import type { StartOptions } from '../protocol/run.js';
+import { terminalLogger } from './logger.js';
+import { optionsFor, withServices } from './services.js';
+
+export interface StartFlags extends Budget, Pick<StartOptions, 'session' | 'tenant' | 'user' | 'context'> {
+  agent?: string;
+  permission?: string[];
+}
+
+export function startOptionsOf(flags: StartFlags): StartOptions {
+  const { session, tenant, user, context, permission, steps, toolCalls, tokens, cost, time } = flags;
+  const budget = { steps, toolCalls, tokens, cost, time };
+  // Queueing could be for ever, behind a run whose terminal has gone.
+  return { session, tenant, user, context, permissions: permission, budget, ifBusy: 'reject' };
+}
+
+/** Runs `work` with a client and a worker on that queue, then drains the worker. */
+export function withPrivateWorker<Result>(
+  { agents, taskQueue }: { agents: Agent[]; taskQueue: string },
+  work: (client: Client) => Promise<Result>,
+): Promise<Result> {
+  // The worker checks this too, but only after services that may take seconds to start.
+  checkModels(rosterOf(agents).values());
+  const loading = Promise.all([import('../worker/worker.js'), import('../client/index.js')]);
+  return withServices(async (services) => {
+    const [{ startWorker }, { connect }] = await loading;
+    const options = { ...optionsFor(services), taskQueue };
+    const logger = terminalLogger({ modelFailures: false });
+    const worker = await startWorker({ ...options, agents, logger, previews: services.embeddedTemporal });
+    try {
+      const client = await connect(options);
+      return await work(client).finally(() => client.close());
+    } finally {
+      await worker.stop();
+    }
+  });
+}

@@ -1,0 +1,98 @@
+import type { RunEvent } from '../protocol/events.js';
+import type { RunResult } from '../protocol/run.js';
+import {
+  callLine,
+  formatBriefly,
+  formatPlan,
+  formatStatus,
+  formatUsage,
+  formatValue,
+  pendingLine,
+  resultLine,
+  stepLine,
+} from './format.js';
+import { type Output, type Span, stdout, styled } from './terminal.js';
+
+/** Prints a run's events as they come, and then its result. */
+export class Progress {
+  /** What has been printed of the text of the step under way, and of the one before. */
+  private shown = '';
+  private lastText = '';
+  private trouble = '';
+
+  constructor(private readonly output: Output) {}
+
+  /** Text streams only where the answer would be printed anyway, so that no reader sees it twice. */
+  private get streams(): boolean {
+    return this.output.isTerminal && stdout.isTerminal;
+  }
+
+  print(event: RunEvent): void {
+    if (event.type === 'text.delta') {
+      if (this.streams) this.printText(event.text);
+    } else if (event.type === 'text.reset') {
+      if (this.shown) this.output.line(styled('yellow', 'That reply broke off, and starts again.'));
+      this.shown = '';
+    } else if (event.type === 'step.finished') this.printStep(event);
+    else if (event.type === 'run.held' || event.type === 'model.failed') {
+      // Any other failure of a model ends the run, or passes the call to another model.
+      const isHeld = event.type === 'run.held' || event.reason === 'provider_unavailable';
+      if (isHeld && event.message !== this.trouble) this.output.line(styled('yellow', 'Held up: '), event.message);
+      this.trouble = event.message;
+    } else {
+      const line = lineFor(event);
+      if (line) this.output.line(...line);
+    }
+  }
+
+  private printText(text: string): void {
+    if (!this.shown) this.output.endLine();
+    this.output.write(text);
+    this.shown += text;
+  }
+
+  private printStep(step: RunEvent<'step.finished'>): void {
+    if (this.streams || step.calls.length > 0) this.printText(step.text.slice(this.shown.length));
+    this.output.line(...stepLine(step));
+    for (const call of step.calls) this.output.line(...callLine(call));
+    this.lastText = this.shown;
+    this.shown = '';
+    this.trouble = '';
+  }
+
+  /** On standard output, unless it has just been streamed there. */
+  printAnswer({ status, answer }: RunResult): void {
+    if (status === 'completed' && !(this.streams && answer === this.lastText)) stdout.line(formatValue(answer));
+  }
+
+  printEnding(result: RunResult): void {
+    if (result.status !== 'completed') printStop(this.output, result);
+    this.output.line(formatStatus(result.status), styled('dim', `  ${formatUsage(result.usage)}`));
+  }
+}
+
+export function printStop(output: Output, { reason, message, partial }: RunResult): void {
+  if (partial) output.line(styled('yellow', 'Unfinished answer: '), partial);
+  output.line(styled('red', `${reason}: `), message ?? '');
+}
+
+function lineFor(event: RunEvent): Span[] | undefined {
+  switch (event.type) {
+    case 'call.finished':
+      return resultLine(event);
+    case 'call.failed':
+      return [`  ↻ ${event.id} `, styled('dim', formatBriefly(event.message))];
+    case 'run.waiting':
+      return pendingLine(event.pending);
+    case 'message.received':
+      return [styled('bold', 'message  '), formatBriefly(event.content)];
+    case 'plan.updated':
+      return [styled('bold', 'plan\n'), formatPlan(event.plan)];
+    case 'answer.checked':
+      return event.accepted ? undefined : [styled('yellow', 'Answer refused: '), formatBriefly(event.feedback)];
+    case 'context.compacted':
+      return [styled('dim', 'Compacted the context.')];
+    default:
+      return undefined;
+  }
+}
