@@ -12,6 +12,7 @@ const LINGER_MS = 1000;
 interface Receiver {
   wire: Wire;
   attempt: Attempt;
+  askedForStream: boolean;
   onText(text: string): void;
   onChunk(): void;
   hangUp(): void;
@@ -25,7 +26,8 @@ export function receive(response: Response, receiver: Receiver): Promise<Reading
     throw new ModelError('invalid_request', `${host} answered with a web page, not a model's reply. Check baseURL.`);
   }
   const texts = decode(chunksOf(response), receiver);
-  return type.includes('json') ? receiveWhole(texts, receiver) : receiveStream(texts, receiver);
+  const isStream = type.includes('event-stream') || (receiver.askedForStream && !type.includes('json'));
+  return isStream ? receiveStream(texts, receiver) : receiveWhole(texts, receiver);
 }
 
 async function* decode(chunks: ReturnType<typeof chunksOf>, { onChunk }: Receiver): AsyncGenerator<string> {

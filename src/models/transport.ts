@@ -44,9 +44,8 @@ export class Transport {
       const options = { body, headers: HEADERS, signal: connection.signal };
       const response = await client.post(wire.path, options).asResponse();
       idle.refresh();
-      // Without a stream, the provider has done all its work by now.
-      attempt.begun = !settings.stream;
-      return await receive(response, { wire, attempt, onText, onChunk: () => idle.refresh(), hangUp });
+      const onChunk = (): void => void idle.refresh();
+      return await receive(response, { wire, attempt, askedForStream: settings.stream, onText, onChunk, hangUp });
     } catch (error) {
       const stalled = connection.signal.aborted;
       hangUp();
@@ -55,6 +54,7 @@ export class Transport {
       if (error instanceof ProviderFault) throw sortFault(error, attempt);
       if (!stalled) throw unavailable(messageOf(rootCause(error)), attempt);
       const problem = `it sent nothing for ${this.#idleMs / 1000} s; raise idleTimeout if the model needs longer`;
+      // Without a stream, a provider that is silent may still be writing its reply.
       throw unavailable(problem, { ...attempt, begun: attempt.begun || !settings.stream });
     } finally {
       clearTimeout(idle);

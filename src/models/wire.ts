@@ -29,7 +29,14 @@ export interface Wire {
 
 /** A part of a request that the user did not ask for, or can do without, and that some servers refuse. */
 export type Extra =
-  'forcedTools' | 'strictTools' | 'answerSchema' | 'caching' | 'streamUsage' | 'encryptedReasoning' | 'maxTokensField';
+  | 'forcedTools'
+  | 'strictTools'
+  | 'answerSchema'
+  | 'cacheKey'
+  | 'cacheMark'
+  | 'streamUsage'
+  | 'encryptedReasoning'
+  | 'maxTokensField';
 
 export interface WireTool {
   name: string;

@@ -154,6 +154,15 @@ describe('on chat', () => {
     expect(lastBody().messages[2]).not.toHaveProperty('reasoning_details');
   });
 
+  test('a whole reply is read whatever its content type', async () => {
+    const raw = {
+      status: 200,
+      headers: { 'content-type': 'text/plain' },
+      body: '{"choices":[{"message":{"content":"Hi"}}]}',
+    };
+    expect(await (await setUp('chat', [{ raw }], { stream: false })).generate()).toMatchObject({ text: 'Hi' });
+  });
+
   test('a stream with comments, CRLF, no content type and no last blank line is read', async () => {
     const body = `: wait\r\n\r\ndata:${JSON.stringify(delta({ content: 'Hi' }, { finish_reason: 'stop' }))}`;
     const { generate } = await setUp('chat', [{ raw: { status: 200, headers: {}, body } }]);

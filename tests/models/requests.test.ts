@@ -244,6 +244,11 @@ describe('a compatible server', () => {
     expect(lastBody()).toHaveProperty('max_completion_tokens', 99);
   });
 
+  test('gets a cache mark where it passes one on to Claude', async () => {
+    expect(await bodyAt('https://openrouter.ai/api/v1', 'anthropic/claude-sonnet-5')).toHaveProperty('cache_control');
+    expect(await bodyAt('https://openrouter.ai/api/v1', 'qwen/qwen3')).not.toHaveProperty('cache_control');
+  });
+
   test("gets another model's calls in the form that it demands", async () => {
     const mistral = await bodyAt('https://api.mistral.ai/v1', 'mistral-large-latest');
     expect(mistral.messages.map(({ role }: Message) => role).join()).toBe('system,user,assistant,tool,assistant,user');

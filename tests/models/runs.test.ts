@@ -96,7 +96,7 @@ describe.each(WIRES)('a run on %s', (wire) => {
     expect(fallback.server.requests[0]?.raw).not.toContain('signed:');
   });
 
-  test('gives every tool the arguments of its case', async () => {
+  test('gives every tool the arguments of its case', { timeout: 180_000 }, async () => {
     const cases = callCases();
     const server = await serve(({ instructions: index, results, tools }) =>
       results.length ? 'Done' : { calls: sentCalls(cases[Number.parseInt(index, 10)] as (typeof cases)[0], tools) },

@@ -8,6 +8,7 @@ import { OPENAI_RULES } from '../schemas/strict.js';
 import { digest } from '../toolbox.js';
 import type { Piece, Plan, Wire } from '../wire.js';
 import { gatherCompletion, readCompletion } from './chat-reply.js';
+import { CACHE_MARK } from './messages.js';
 import { isOpenAIModel, sharedExtras } from './openai-family.js';
 
 /** What Gemini takes in place of a signature, on a call that another model made. */
@@ -17,6 +18,8 @@ export function chatWire(endpoint: Endpoint, settings: Settings): Wire {
   const { provider } = endpoint;
   // Many servers ignore `max_completion_tokens` in silence, which would lift a budget's cap.
   const takesCompletionTokens = isOpenAIModel(endpoint) || provider === 'x-ai';
+  // Claude caches only when asked, and OpenRouter passes the request on.
+  const needsCacheMark = provider === 'openrouter' && settings.id.includes('claude');
   return {
     name: 'chat',
     path: '/chat/completions',
@@ -25,6 +28,7 @@ export function chatWire(endpoint: Endpoint, settings: Settings): Wire {
     extras: (hasTools) => [
       ...sharedExtras(endpoint, hasTools),
       'streamUsage',
+      ...(needsCacheMark ? ['cacheMark' as const] : []),
       ...(takesCompletionTokens ? [] : ['maxTokensField' as const]),
     ],
     strictRules: OPENAI_RULES,
@@ -44,7 +48,8 @@ function writeFields(plan: Plan, { id, stream, temperature, reasoning }: Setting
     model: id,
     stream,
     stream_options: stream && extras.has('streamUsage') ? { include_usage: true } : undefined,
-    prompt_cache_key: extras.has('caching') ? plan.cacheKey : undefined,
+    prompt_cache_key: extras.has('cacheKey') ? plan.cacheKey : undefined,
+    cache_control: extras.has('cacheMark') ? CACHE_MARK : undefined,
     temperature,
     reasoning_effort: reasoning?.effort,
     response_format: schema && { type: 'json_schema', json_schema: { name: 'answer', strict: true, schema } },

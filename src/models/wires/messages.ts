@@ -20,7 +20,7 @@ const THINKING_TOKENS: Record<Exclude<Effort, 'none'>, number> = {
   max: 48_000,
 };
 
-const CACHE_MARK = { type: 'ephemeral' };
+export const CACHE_MARK = { type: 'ephemeral' };
 
 /** A transcript with calls is refused unless the request has a tool. */
 const STAND_IN_TOOL = { name: 'unavailable', description: 'Never call this.', input_schema: { type: 'object' } };
@@ -29,7 +29,7 @@ const STAND_IN_TOOL = { name: 'unavailable', description: 'Never call this.', in
 const NOTHING = { type: 'text', text: '(empty)' };
 
 export function messagesWire(settings: Settings): Wire {
-  const extras: Extra[] = ['caching'];
+  const extras: Extra[] = ['cacheMark'];
   if (settings.id.includes('claude') && !WITHOUT_STRICT.test(settings.id)) extras.push('strictTools', 'answerSchema');
   if (thinkingBudget(settings) === undefined) extras.push('forcedTools');
   return {
@@ -58,7 +58,7 @@ function writeFields(plan: Plan, settings: Settings): Fields {
   const maxTokens = plan.maxOutputTokens ?? plan.defaultOutputCap;
   const { thinking, effort } = writeThinking(settings, maxTokens);
   // One mark for what all runs share, and one that the server moves along the transcript, whose bytes so stay the same.
-  const mark = plan.extras.has('caching') ? CACHE_MARK : undefined;
+  const mark = plan.extras.has('cacheMark') ? CACHE_MARK : undefined;
   return {
     tools: orphanedCalls ? [STAND_IN_TOOL] : undefined,
     model: settings.id,

@@ -11,7 +11,7 @@ export function isOpenAIModel({ provider, modelId }: Endpoint): boolean {
 
 export function sharedExtras(endpoint: Endpoint, hasTools: boolean): Extra[] {
   const extras: Extra[] = ['forcedTools'];
-  if (isOpenAIModel(endpoint) || !endpoint.provider) extras.push('strictTools', 'caching');
+  if (isOpenAIModel(endpoint) || !endpoint.provider) extras.push('strictTools', 'cacheKey');
   // Other servers hold every reply to the answer's schema, which leaves the model no way to call a tool.
   if (isOpenAIModel(endpoint) || !hasTools) extras.push('answerSchema');
   return extras;

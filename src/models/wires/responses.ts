@@ -46,7 +46,7 @@ function writeFields(plan: Plan, { id, stream, temperature, reasoning }: Setting
     // The journal is the only copy of a run, so reasoning travels with the transcript.
     store: false,
     include: extras.has('encryptedReasoning') ? ['reasoning.encrypted_content'] : undefined,
-    prompt_cache_key: extras.has('caching') ? plan.cacheKey : undefined,
+    prompt_cache_key: extras.has('cacheKey') ? plan.cacheKey : undefined,
     temperature,
     reasoning: unlessEmpty({ effort: reasoning?.effort, summary: reasoning?.summary ? 'auto' : undefined }),
     text: answerSchema && { format: { type: 'json_schema', name: 'answer', strict: true, schema: answerSchema } },
