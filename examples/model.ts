@@ -7,16 +7,23 @@ export interface Turn {
   results: string[];
 }
 
+let hasSaid = false;
+
+function sayOnce(which: string): void {
+  if (!hasSaid) console.error(which);
+  hasSaid = true;
+}
+
 /** A real model if `OPENAI_API_KEY` is set, and otherwise `script`. The tools, Temporal and Postgres are real either way. */
 export function exampleModel(script: (turn: Turn) => ScriptedReply): Model {
   const { OPENAI_API_KEY, OPENAI_MODEL, OPENAI_BASE_URL } = process.env;
   if (OPENAI_API_KEY) {
     const model = openai(OPENAI_MODEL || 'gpt-5-mini', { baseURL: OPENAI_BASE_URL || undefined });
-    console.error(`Using the model ${model.id}.`);
+    sayOnce(`Using the model ${model.id}.`);
     return model;
   }
 
-  console.error('Using a scripted model. Set OPENAI_API_KEY to use a real one.');
+  sayOnce('Using a scripted model. Set OPENAI_API_KEY to use a real one.');
   return scriptedModel(({ messages }) => {
     const texts = messages.map((message) =>
       message.role === 'assistant' ? [] : message.content.flatMap((part) => (part.type === 'text' ? part.text : [])),
