@@ -9,6 +9,7 @@ import { admitRun } from '../src/store/create-run.js';
 import { checkStart } from '../src/store/request.js';
 import { readSchedule } from '../src/store/schedules.js';
 import { cancelRun } from '../src/store/workflow-control.js';
+import { reserveRunSpan } from '../src/telemetry/span-ids.js';
 import type { ActiveRun } from './shared/active-run.js';
 import { agentOf, failRun, holdUp, infoOf, settingsOf } from './shared/agents.js';
 import type { Environment } from './shared/environment.js';
@@ -25,7 +26,8 @@ export async function open(environment: Environment, key: string, start: Start):
   if (!run.source) return { kind: 'queued', deadline };
 
   if (!state.limits) {
-    const body = await firstSetup(environment, run);
+    const span = reserveRunSpan(state.request);
+    const body = { ...(await firstSetup(environment, run)), span };
     await run.log.write(() =>
       state.limits
         ? undefined

@@ -1,4 +1,5 @@
 // Runs a tool's code once, and says how that went.
+
 import type { Dispatched } from '../../src/agent/dispatch.js';
 import { DEFAULT_WAIT, type DeferOptions, ToolError } from '../../src/agent/tool.js';
 import type { Json } from '../../src/protocol/content.js';
@@ -6,6 +7,7 @@ import { toMilliseconds } from '../../src/protocol/duration.js';
 import type { Draft } from '../../src/protocol/journal.js';
 import type { Pending, RunInfo } from '../../src/protocol/run.js';
 import { toJson } from '../../src/store/encoding.js';
+import { withinCall } from '../../src/telemetry/span-ids.js';
 import type { Claim } from '../shared/claims.js';
 import { abortAt, untilAborted } from '../shared/timing.js';
 import { callHandle } from './handle.js';
@@ -43,7 +45,7 @@ export async function attemptCall(
   const told = abortAt(claim.signal, isWrite ? timeoutAt : Math.min(timeoutAt, until));
   const patience = isWrite ? abortAt(new AbortController().signal, timeoutAt) : told;
   const handle = callHandle(turn, info, { signal: told.signal, defer, charge: charger(turn, claim) });
-  const running = (async () => tool.execute(input, handle))();
+  const running = withinCall(turn.run.state, turn.call.id, async () => tool.execute(input, handle));
   try {
     const value = await untilAborted(running, patience.signal);
     return wait ? { kind: 'deferred', wait } : { kind: 'returned', value };

@@ -7,6 +7,7 @@ import { childOf } from '../../src/protocol/ids.js';
 import { type Bodies, names, type RunRequest } from '../../src/protocol/journal.js';
 import { failure } from '../../src/store/call-result.js';
 import { createRun } from '../../src/store/create-run.js';
+import { callSpanIds } from '../../src/telemetry/span-ids.js';
 import type { Turn } from './turn.js';
 
 /** Records that the call goes to a sub-agent, with the part of the budget that it may spend. */
@@ -43,6 +44,7 @@ export async function delegated(
     permissions,
     context,
     budget: share,
+    caller: callSpanIds(run.state, call.id),
     parent: {
       key: run.key,
       root: parent?.root ?? run.key,

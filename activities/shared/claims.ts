@@ -41,6 +41,10 @@ export class Claims {
 
   constructor(private readonly database: Queryable) {}
 
+  get count(): number {
+    return this.held.size;
+  }
+
   /** Runs `work` under the claim, once no other attempt holds it. `work` must give it up in its last write. */
   async hold<Result>(
     log: RunLog,

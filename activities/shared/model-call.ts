@@ -1,4 +1,5 @@
 // One journaled model call: claimed, fitted to the budget, streamed, charged, and recorded once.
+
 import { describeError } from '../../src/agent/dispatch.js';
 import { unknownPriceMessage } from '../../src/agent/roster.js';
 import { fitCall, NO_SPEND, worstSpend } from '../../src/context/allowance.js';
@@ -18,6 +19,7 @@ import type { Reason, RunInfo } from '../../src/protocol/run.js';
 import type { Usage } from '../../src/protocol/usage.js';
 import { digest } from '../../src/store/encoding.js';
 import { lostAttemptDrafts, writeEnding } from '../../src/store/finish.js';
+import { traceModelCall } from '../../src/telemetry/spans.js';
 import type { ActiveRun } from './active-run.js';
 import type { Claim } from './claims.js';
 import type { Environment } from './environment.js';
@@ -135,7 +137,7 @@ async function makeAttempt(environment: Environment, run: ActiveRun, attempt: At
   const began = performance.now();
   let reply: Reply;
   try {
-    const generated = model.generate({
+    const request: ModelRequest = {
       ...attempt.request,
       run: job.info,
       maxOutputTokens: metered?.cap,
@@ -143,8 +145,10 @@ async function makeAttempt(environment: Environment, run: ActiveRun, attempt: At
       cacheKey: cacheKeyOf(job.info),
       signal,
       onText: (piece) => text?.push(piece),
-    });
-    reply = replyOf(attempt, await untilAborted(generated, signal), Math.round(performance.now() - began));
+    };
+    const generate = (): Promise<ModelReply> => untilAborted(model.generate(request), signal);
+    const generated = await traceModelCall({ state: run.state, model, job: job.name }, generate);
+    reply = replyOf(attempt, generated, Math.round(performance.now() - began));
   } catch (error) {
     const failure = failureOf(attempt, error, signal.aborted);
     const drafts = [...((await text?.end()) ?? []), failureDraft(run, job, failure)];

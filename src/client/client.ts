@@ -16,6 +16,7 @@ import { findSchedules } from '../store/schedules.js';
 import { findEmbeddedServices, openServices, type ServiceOptions, serviceOptions } from '../store/services.js';
 import { type ChatMessage, listSessions, readMessages, type SessionSummary } from '../store/sessions.js';
 import { cancelRun, startWorkflow } from '../store/workflow-control.js';
+import { activeSpanIds } from '../telemetry/span-ids.js';
 import { erase } from './erase.js';
 import { Keys } from './keys.js';
 import { type Link, linkTo } from './link.js';
@@ -75,7 +76,7 @@ export class Client {
   ): Promise<Run<AnswerOf<Agent>>> {
     const link = this.#link;
     const { request: asked, ifBusy } = checkStart(agent, task, options);
-    const request = { ...asked, ...narrowScope(this.#view, asked) };
+    const request = { ...asked, ...narrowScope(this.#view, asked), caller: activeSpanIds() };
     const key = keyOf(request);
     for (;;) {
       const admission = await admitRun(link.database, {

@@ -31,6 +31,7 @@ export type { Recording } from '../store/recording.js';
 export type { RunFilter } from '../store/runs.js';
 export type { ServiceOptions } from '../store/services.js';
 export type { ChatMessage, SessionSummary } from '../store/sessions.js';
+export type { TraceRecord } from '../store/trace.js';
 export { type Client, connect } from './client.js';
 export type { KeyOptions, KeySummary, Keys, Right } from './keys.js';
 export type { StreamedEvent } from './redact.js';

@@ -18,6 +18,7 @@ import { settle } from '../store/pending.js';
 import { type Recording, readRecording } from '../store/recording.js';
 import { checkContent, idOption } from '../store/request.js';
 import { readRun, runNotFound } from '../store/runs.js';
+import { readTrace, type TraceRecord } from '../store/trace.js';
 import { cancelRun, startWorkflow, wakeWorkflow } from '../store/workflow-control.js';
 import { awaitResult, followEvents } from './follow.js';
 import type { Link } from './link.js';
@@ -111,6 +112,11 @@ export class Run<Answer = unknown> {
   /** What `replay` needs. It holds the instructions and the context, so it is not for the run's end user. */
   async recording(): Promise<Recording> {
     return readRecording(this.#link.database, await this.#find());
+  }
+
+  /** One record for each model call and tool call so far, sub-agents' included. */
+  async trace(): Promise<TraceRecord[]> {
+    return readTrace(this.#link.database, await this.#find());
   }
 
   /** Lets a call run, with `input` in place of the model's if it is given. */

@@ -77,6 +77,7 @@ export function wireModel(wire: Wire, endpoint: Endpoint, settings: Settings): M
 
   return {
     id,
+    provider: endpoint.provider ?? new URL(endpoint.baseURL).hostname,
     contextWindow: settings.contextWindow ?? listed.contextWindow,
     maxOutputTokens: settings.maxOutputTokens,
     cost: price ? costAt(price) : listed.cost,

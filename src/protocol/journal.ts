@@ -5,6 +5,19 @@ import type { JsonSchema, ModelReply, ToolSpec } from './model.js';
 import type { CallStatus, Effect, Pending, PlanStep, Reason, RunResult, Scope, Stop } from './run.js';
 import type { Usage } from './usage.js';
 
+/** Names an OpenTelemetry span, and says whether its trace is sampled. */
+export interface SpanIds {
+  traceId: string;
+  spanId: string;
+  traceFlags: number;
+}
+
+export interface RunSpan {
+  ids: SpanIds;
+  /** Milliseconds since the epoch. */
+  startedAt: number;
+}
+
 export interface RunRequest extends Scope {
   id: string;
   /** Makes idempotency keys differ from those of a run with the same id in another database. */
@@ -19,6 +32,8 @@ export interface RunRequest extends Scope {
   deadline?: number;
   /** The task came through Temporal, so the result goes back that way. */
   inline?: boolean;
+  /** The span that the run was started under. */
+  caller?: SpanIds;
   parent?: {
     key: string;
     root: string;
@@ -43,6 +58,8 @@ export interface Setup {
   recalled?: string;
   /** When the worker that wrote this started. An older worker may lack one of the tools. */
   deployedAt: number;
+  /** In a run's first setup, if the worker had an OpenTelemetry SDK. */
+  span?: RunSpan;
 }
 
 export interface RequestedCall {
@@ -144,6 +161,11 @@ export interface Bodies {
     /** A smaller window than the model claimed, learned from an overflow. */
     window?: number;
   };
+}
+
+/** A slot is a position and a model's id, as in `0:gpt-5-mini`. */
+export function modelOfSlot(slot: string | undefined): string | undefined {
+  return slot?.slice(slot.indexOf(':') + 1);
 }
 
 export interface ModelRecord extends Pick<ModelReply, 'text' | 'finish'> {

@@ -4,6 +4,8 @@ import type { RunInfo } from './run.js';
 /** All that Perdure asks of a model. `openai()` and `anthropic()` make one, and so can you. */
 export interface Model {
   readonly id: string;
+  /** Who serves it, for spans. */
+  readonly provider?: string;
   /** Tokens. Default: 128,000. */
   readonly contextWindow?: number;
   /** The user's own cap on a reply. A budget may lower it. */

@@ -1,9 +1,21 @@
+import { channel } from 'node:diagnostics_channel';
 import type { Draft, Entry } from '../protocol/journal.js';
 import type { Queryable } from './database.js';
 import { type Appended, append, type EntryRow, entryOf, type Terms } from './journal.js';
 import { RunState } from './run-state.js';
 
 export type Change = Omit<Terms, 'after'> & { drafts?: Draft[] };
+
+export interface Written {
+  database: Queryable;
+  key: string;
+  /** With the entry folded in. */
+  state: RunState;
+  entry: Entry;
+}
+
+/** Tells telemetry of each entry that a log in this process has written itself. */
+export const writtenChannel = channel('perdure:written');
 
 /** A run's journal, folded into its state. It reads only the entries that it lacks. */
 export class RunLog {
@@ -38,7 +50,14 @@ export class RunLog {
         if (appended.outcome === 'ok' && appended.written === drafts.length) {
           // Folding the stored text, not the draft, gives the state that any other worker would reach.
           for (const [index, { name, type, step = null }] of drafts.entries()) {
-            this.fold({ seq: this.seq + 1, name, type, step, at: appended.at, body: bodies[index] as string });
+            const body = bodies[index] as string;
+            const entry = this.fold({ seq: this.seq + 1, name, type, step, at: appended.at, body });
+            writtenChannel.publish({
+              database: this.database,
+              key: this.key,
+              state: this.state,
+              entry,
+            } satisfies Written);
           }
         } else if (appended.lastSeq > this.seq) await this.catchUp();
         if (appended.outcome !== 'changed') return appended;
@@ -56,11 +75,12 @@ export class RunLog {
     for (const row of rows) this.fold(row);
   }
 
-  private fold(row: EntryRow): void {
+  private fold(row: EntryRow): Entry {
     const entry = entryOf(row);
     this.state.apply(entry);
     this.follower?.(entry, row.body.length);
     this.seq = row.seq;
+    return entry;
   }
 
   private inTurn<Result>(work: () => Promise<Result>): Promise<Result> {

@@ -5,6 +5,7 @@ import {
   type Entry,
   type RequestedCall,
   type RunRequest,
+  type RunSpan,
   type Setup,
   waitOf,
 } from '../protocol/journal.js';
@@ -49,6 +50,8 @@ export class RunState {
   setup: Setup | undefined;
   /** Known once the run has begun. */
   limits: Limits | undefined;
+  /** Set if the run is traced. */
+  span: RunSpan | undefined;
   extensions: Limits[] = [];
   usage: Usage = NO_USAGE;
   firstStep = 1;
@@ -104,9 +107,11 @@ export class RunState {
         // What came before was the original's, and so was the bill for it.
         Object.assign(this, { forked: true, usage: NO_USAGE, limits: undefined, refusedAnswers: [], lastText: '' });
         this.firstStep = body.step + 1;
+        this.span = undefined;
         break;
       case 'agent.started':
         this.setup = body;
+        this.span ??= body.span;
         if (step) this.handoffs.set(step, body.agent);
         this.limits ??= limitsOf(this.request, body, this.extensions);
         this.held = undefined;

@@ -22,6 +22,10 @@ export interface WorkerOptions extends Omit<ServiceOptions, 'temporal'> {
   stepsPerHistory?: number;
   /** Default: JSON lines on standard error, at the level in `PERDURE_LOG_LEVEL` or else `warn`. */
   logger?: Logger;
+  /** Serves `/metrics`, `/health` and `/live` on this port. The default host is 127.0.0.1. */
+  monitor?: { port: number; host?: string };
+  /** Puts tasks, answers, and tools' arguments and outputs in spans. Default: false. */
+  traceContent?: boolean;
 }
 
 export const workerOptions = serviceOptions.extend({
@@ -33,4 +37,8 @@ export const workerOptions = serviceOptions.extend({
   drainTime: durationOption.pipe(z.number().max(86_400_000)).prefault('5m'),
   stepsPerHistory: z.int().positive().default(200),
   logger: z.custom<Logger>().optional(),
+  monitor: z
+    .strictObject({ port: z.int().min(0).max(65_535), host: z.string().min(1).default('127.0.0.1') })
+    .optional(),
+  traceContent: z.boolean().default(false),
 });

@@ -22,6 +22,8 @@ import { announceAgents } from '../store/agents.js';
 import type { Database } from '../store/database.js';
 import { patient } from '../store/patient.js';
 import { openServices } from '../store/services.js';
+import type { Monitor } from '../telemetry/monitor.js';
+import { observe } from '../telemetry/observer.js';
 import { HEARTBEAT_MS, startChores } from './chores.js';
 import { trackEndings } from './endings.js';
 import { type WorkerOptions, workerOptions } from './options.js';
@@ -31,6 +33,8 @@ import { drainOnSignal } from './signals.js';
 
 export interface Worker {
   readonly taskQueue: string;
+  /** Where `monitor` listens, if it is set. */
+  readonly monitorUrl?: string;
   /** Settles once the worker has stopped. It rejects if a fault stopped it. */
   readonly stopped: Promise<void>;
   /** Takes no new work, lets calls in flight finish and be recorded, then closes its connections. */
@@ -76,7 +80,17 @@ export async function startWorker(options: WorkerOptions): Promise<Worker> {
   };
 
   let worker: TemporalWorker;
+  let monitor: Monitor | undefined;
   try {
+    if (checked.monitor) {
+      const { startMonitor } = await import('../telemetry/monitor.js');
+      const isPolling = (): boolean => worker?.getState() === 'RUNNING';
+      monitor = await startMonitor(checked.monitor, {
+        services,
+        isPolling,
+        callsInFlight: () => environment.claims.count,
+      });
+    }
     [environment.indexed] = await Promise.all([
       ensureAgentAttribute(temporal),
       announceAgents(services.database, taskQueue, [...agents.values()]),
@@ -92,16 +106,20 @@ export async function startWorker(options: WorkerOptions): Promise<Worker> {
       interceptors,
     });
   } catch (error) {
+    monitor?.close();
     await services.close();
     throw error;
   }
 
   startChores(environment, { beating, retention, signal: lifetime.signal });
+  const stopObserving = observe(database, { logger, monitor, traceContent: checked.traceContent });
   const awaitEndings = trackEndings(temporal);
   const stopped = worker.run().finally(async () => {
     lifetime.abort();
     patience.abort();
     forgetSignals();
+    stopObserving();
+    monitor?.close();
     await Promise.allSettled(
       [...agents.values()].flatMap(({ toolsets }) => toolsets.map((toolset) => toolset.close?.())),
     );
@@ -125,7 +143,7 @@ export async function startWorker(options: WorkerOptions): Promise<Worker> {
     return draining;
   };
   const forgetSignals = drainOnSignal(stop);
-  return { taskQueue, stopped, stop };
+  return { taskQueue, monitorUrl: monitor?.url, stopped, stop };
 }
 
 function tuning(concurrency: number): Partial<TemporalWorkerOptions> {

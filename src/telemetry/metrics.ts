@@ -1,0 +1,66 @@
+import { Counter, collectDefaultMetrics, Gauge, Histogram, Registry } from 'prom-client';
+import { modelOfSlot } from '../protocol/journal.js';
+import type { Usage } from '../protocol/usage.js';
+import type { Written } from '../store/run-log.js';
+import { toolNameOf } from './attributes.js';
+
+export interface Metrics {
+  registry: Registry;
+  count(written: Written): void;
+}
+
+const SECONDS = [0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 25, 60, 120, 300];
+
+/** Counts the entries that one worker writes, so a sum over workers counts nothing twice. */
+export function createMetrics(callsInFlight: () => number): Metrics {
+  const registry = new Registry();
+  const registers = [registry];
+  const counter = (name: string, help: string, ...labels: string[]): Counter =>
+    new Counter({ name: `perdure_${name}_total`, help, labelNames: ['agent', ...labels], registers });
+  const histogram = (name: string, help: string, label: string): Histogram =>
+    new Histogram({ name: `perdure_${name}_seconds`, help, labelNames: ['agent', label], buckets: SECONDS, registers });
+
+  const began = counter('runs_started', 'Runs that began.');
+  const ended = counter('runs_finished', 'Runs that ended.', 'status');
+  const modelCalls = counter('model_calls', 'Attempts at a model call.', 'model', 'status');
+  const modelTime = histogram('model_call_duration', 'How long the model took to reply.', 'model');
+  const tokens = counter('tokens', 'Tokens. Input includes cached.', 'model', 'type');
+  const cost = counter('cost_usd', 'What model calls and tools charged.');
+  const toolCalls = counter('tool_calls', 'Tool calls that ended.', 'tool', 'status');
+  const toolTime = histogram('tool_call_duration', 'How long a tool call took.', 'tool');
+  const inFlight: Gauge = new Gauge({
+    name: 'perdure_calls_in_flight',
+    help: 'Model calls and tool calls under way in this worker.',
+    registers,
+    collect: () => inFlight.set(callsInFlight()),
+  });
+  collectDefaultMetrics({ register: registry });
+
+  function countModelCall(labels: { agent: string; model: string }, status: string, usage: Partial<Usage> = {}): void {
+    modelCalls.inc({ ...labels, status });
+    tokens.inc({ ...labels, type: 'input' }, usage.inputTokens ?? 0);
+    tokens.inc({ ...labels, type: 'output' }, usage.outputTokens ?? 0);
+    tokens.inc({ ...labels, type: 'cached' }, usage.cachedTokens ?? 0);
+    cost.inc({ agent: labels.agent }, usage.cost ?? 0);
+  }
+
+  function count({ state, entry: { type, body, step } }: Written): void {
+    // A run that never began may name an agent that does not exist.
+    const agent = state.setup?.agent ?? '';
+    if (type === 'agent.started' && !step) began.inc({ agent });
+    else if (type === 'run.finished') ended.inc({ agent, status: body.result.status });
+    else if (type === 'call.charged') cost.inc({ agent }, body.usage.cost ?? 0);
+    else if (type === 'model.failed')
+      countModelCall({ agent, model: modelOfSlot(body.slot) ?? '' }, body.reason, body.usage);
+    else if (type === 'step.finished' || type === 'model.finished') {
+      countModelCall({ agent, model: body.model }, 'ok', body.usage);
+      modelTime.observe({ agent, model: body.model }, body.durationMs / 1000);
+    } else if (type === 'call.finished') {
+      const tool = toolNameOf(state, body);
+      toolCalls.inc({ agent, tool, status: body.status });
+      toolTime.observe({ agent, tool }, body.durationMs / 1000);
+    }
+  }
+
+  return { registry, count };
+}

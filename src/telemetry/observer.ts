@@ -1,0 +1,30 @@
+import type { Logger } from 'pino';
+import type { Queryable } from '../store/database.js';
+import { type Written, writtenChannel } from '../store/run-log.js';
+import { logEntry } from './logs.js';
+import type { Monitor } from './monitor.js';
+import { traceEntry } from './spans.js';
+
+interface Outlets {
+  logger: Logger;
+  traceContent: boolean;
+  monitor: Monitor | undefined;
+}
+
+/** Turns each entry written through `database` into logs, spans and metrics. Gives the function that stops this. */
+export function observe(database: Queryable, { logger, traceContent, monitor }: Outlets): () => void {
+  const hear = (message: unknown): void => {
+    const written = message as Written;
+    // A process may hold several workers.
+    if (written.database !== database) return;
+    try {
+      logEntry(logger, written);
+      monitor?.count(written);
+      traceEntry(written.state, written.entry, traceContent);
+    } catch (error) {
+      logger.warn({ run: written.key, err: error }, 'Telemetry failed, which does not affect the run.');
+    }
+  };
+  writtenChannel.subscribe(hear);
+  return () => writtenChannel.unsubscribe(hear);
+}

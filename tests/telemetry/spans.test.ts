@@ -1,0 +1,98 @@
+import { context, propagation, SpanKind, SpanStatusCode, trace } from '@opentelemetry/api';
+import {
+  NodeTracerProvider,
+  ParentBasedSampler,
+  SamplingDecision,
+  SimpleSpanProcessor,
+} from '@opentelemetry/sdk-trace-node';
+import { agent, openai } from 'perdure';
+import { scriptedModel } from 'perdure/testing';
+import { expect, onTestFinished, test } from 'vitest';
+import { anyTool, calling, runToEnd, withStack } from '../support/harness.js';
+import { inOrder, startModelServer } from '../support/model-server.js';
+import { exporterTo, treeOf } from './support.js';
+
+function registerSdk(options = {}) {
+  const spans = [];
+  const spanProcessors = [new SimpleSpanProcessor(exporterTo((span) => spans.push(span)))];
+  new NodeTracerProvider({ spanProcessors, ...options }).register();
+  onTestFinished(() => {
+    for (const api of [trace, context, propagation]) api.disable();
+  });
+  return spans;
+}
+
+const support = (model, tools = [anyTool('lookup', () => 'secret output')]) =>
+  agent({ name: 'support', instructions: 'Secret instructions.', model, tools });
+
+test("a run's spans follow the GenAI conventions, under its caller's span, and hold no content", async () => {
+  const spans = registerSdk();
+  const calls = [{ name: 'lookup', args: { id: 'secret id' } }, { name: 'secret_tool' }];
+  await using server = await startModelServer(
+    inOrder({ status: 500, error: { message: 'secret fault' } }, { calls }, 'Secret answer.'),
+  );
+  const { start } = await withStack([support(openai('small', { baseURL: server.url, apiKey: 'none' }))]);
+  const run = await trace
+    .getTracer('app')
+    .startActiveSpan('request', (span) => start('Secret task.', { session: 'chat-1' }).finally(() => span.end()));
+  const { usage } = await run.result();
+  await expect.poll(() => spans.length).toBe(7);
+
+  expect(treeOf(spans).toSorted()).toEqual([
+    ...Array(3).fill('    chat small'),
+    '    execute_tool (unknown tool)',
+    '    execute_tool lookup',
+    '  invoke_agent support',
+    'request',
+  ]);
+  const named = (name) => spans.filter((span) => span.name === name);
+  const [failed, replied] = named('chat small');
+  expect(failed.attributes['error.type']).toBe('provider_unavailable');
+  expect(failed.status.code).toBe(SpanStatusCode.ERROR);
+  expect(replied.kind).toBe(SpanKind.CLIENT);
+  expect(replied.attributes).toMatchObject({
+    'gen_ai.operation.name': 'chat',
+    'gen_ai.provider.name': '127.0.0.1',
+    'gen_ai.request.model': 'small',
+    'gen_ai.usage.input_tokens': server.requests[1].tokens.input,
+    'gen_ai.usage.output_tokens': server.requests[1].tokens.output,
+  });
+  expect(named('execute_tool lookup')[0].attributes).toMatchObject({ 'gen_ai.tool.call.id': '1.1' });
+  expect(named('execute_tool (unknown tool)')[0].attributes['error.type']).toBe('unauthorized_tool');
+  expect(named('invoke_agent support')[0].attributes).toMatchObject({
+    'gen_ai.agent.name': 'support',
+    'gen_ai.conversation.id': 'chat-1',
+    'gen_ai.usage.input_tokens': usage.inputTokens,
+    'perdure.run.id': run.id,
+    'perdure.status': 'completed',
+  });
+  expect(JSON.stringify(spans)).not.toMatch(/secret/i);
+});
+
+test('traceContent adds the task, the answer and the calls', async () => {
+  const spans = registerSdk();
+  const model = scriptedModel([calling(['lookup', { id: 7 }]), 'Shipped.']);
+  await (await (await withStack([support(model)], { traceContent: true })).start('Where?')).result();
+  await expect.poll(() => spans.length).toBe(4);
+
+  const attributes = Object.assign({}, ...spans.map((span) => span.attributes));
+  expect(attributes).toMatchObject({
+    'gen_ai.tool.call.arguments': '{"id":7}',
+    'gen_ai.tool.call.result': 'secret output',
+  });
+  expect(JSON.parse(attributes['gen_ai.input.messages'])).toEqual([
+    { role: 'user', parts: [{ type: 'text', content: 'Where?' }] },
+  ]);
+  expect(attributes['gen_ai.output.messages']).toContain('Shipped.');
+});
+
+test('the sampler decides once for each run, and a fork is a trace of its own', async () => {
+  const decisions = [SamplingDecision.NOT_RECORD, SamplingDecision.RECORD_AND_SAMPLED];
+  const root = { shouldSample: () => ({ decision: decisions.shift() ?? SamplingDecision.NOT_RECORD }) };
+  const spans = registerSdk({ sampler: new ParentBasedSampler({ root }) });
+  const { run } = await runToEnd(support(scriptedModel([calling('lookup'), 'Shipped.'])));
+  expect(spans).toEqual([]);
+
+  await (await run.fork({ step: 1 })).result();
+  await expect.poll(() => treeOf(spans)).toEqual(['invoke_agent support', '  chat scripted']);
+});
