@@ -28,7 +28,9 @@ export function exampleModel(script: (turn: Turn) => ScriptedReply): Model {
     const texts = messages.map((message) =>
       message.role === 'assistant' ? [] : message.content.flatMap((part) => (part.type === 'text' ? part.text : [])),
     );
-    const asked = messages.findLastIndex(({ role }) => role === 'user');
-    return script({ question: texts[asked]?.join('\n') ?? '', results: texts.slice(asked + 1).flat() });
+    // What follows a tool's result is a note on the work under way, not a new question.
+    const asked = messages.findLastIndex(({ role }, index) => role === 'user' && messages[index - 1]?.role !== 'tool');
+    const results = texts.filter((_, index) => index > asked && messages[index]?.role === 'tool').flat();
+    return script({ question: texts[asked]?.join('\n') ?? '', results });
   });
 }

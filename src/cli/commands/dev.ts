@@ -1,6 +1,7 @@
 import { fork } from 'node:child_process';
 import { once } from 'node:events';
 import { resolve } from 'node:path';
+import { setTimeout } from 'node:timers/promises';
 import type { Services } from '../../embedded/index.js';
 import { assertFile } from '../agents-file.js';
 import type { DevWorkerOptions, DevWorkerReport } from '../dev-worker.js';
@@ -13,6 +14,9 @@ import { stderr, stdout, styled } from '../terminal.js';
 interface DevWorker extends DevWorkerReport {
   stop(): Promise<void>;
 }
+
+/** By now an old worker takes no new work, though a long call may keep it alive. */
+const HANDOVER_MS = 2000;
 
 export async function dev(file: string): Promise<void> {
   assertFile(file);
@@ -33,6 +37,7 @@ export async function dev(file: string): Promise<void> {
       // The old worker stays until the new one is up, so that a typo stops no run.
       latest = await forkWorker(file, services);
       draining.push((latest.agents ? current : latest).stop());
+      await Promise.race([draining.at(-1), setTimeout(HANDOVER_MS)]);
       if (latest.agents) current = latest;
       stdout.line(latest.agents ? `Reloaded ${latest.agents.join(', ')}.` : 'Still running the last code that loaded.');
     }
