@@ -93,7 +93,7 @@ services:
 
   worker:
     <<: *perdure
-    command: [worker, examples/support.ts]
+    command: [worker, examples/support.ts, --monitor-port, "9464"]
     # Longer than the worker takes to drain.
     stop_grace_period: 60s
     environment:
@@ -101,6 +101,10 @@ services:
       OPENAI_API_KEY:
       OPENAI_MODEL:
       OPENAI_BASE_URL:
+    healthcheck:
+      <<: *health
+      test:
+        [CMD, node, -e, "fetch('http://127.0.0.1:9464/health').then((response) => process.exit(response.ok ? 0 : 1))"]
 
   server:
     <<: *perdure

@@ -44,6 +44,7 @@ async function finishedRun({ client, times, scaled }: Probe): Promise<Figures> {
     [`describe, ${steps} steps`]: await medianTime(() => run.describe()),
     [`events, ${steps} steps`]: await medianTime(() => nextEvent(run, 'run.finished')),
     [`episode, ${steps} steps`]: await medianTime(() => run.episode()),
+    [`trace, ${steps} steps`]: await medianTime(() => run.trace()),
     [`fork to result, ${steps} steps`]: await medianTime(() => complete(run.fork({ step: steps }))),
     [`delete, ${steps} steps`]: await time(() => run.delete()),
   };

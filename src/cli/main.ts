@@ -79,6 +79,7 @@ program
   .command('show <id>')
   .description("print a run's steps, and what it waits for")
   .option('-f, --follow', 'keep printing until the run ends')
+  .option('--trace', 'print one row for each model call and tool call')
   .option('--json', 'print JSON, with whole inputs and outputs')
   .action(async (id, flags) => (await import('./commands/show.js')).show(id, flags));
 
@@ -122,7 +123,9 @@ program.commandsGroup('Operate:');
 program
   .command('worker <file>')
   .description('run a worker on DATABASE_URL and TEMPORAL_ADDRESS')
-  .action(async (file) => (await import('./commands/worker.js')).worker(file));
+  .option('--monitor-port <port>', 'serve /metrics, /health and /live on this port', wholeNumber)
+  .option('--monitor-host <host>', 'the address to serve them on (default: 127.0.0.1)')
+  .action(async (file, flags) => (await import('./commands/worker.js')).worker(file, flags));
 
 program
   .command('migrate')

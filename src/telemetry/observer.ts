@@ -3,7 +3,7 @@ import type { Queryable } from '../store/database.js';
 import { type Written, writtenChannel } from '../store/run-log.js';
 import { logEntry } from './logs.js';
 import type { Monitor } from './monitor.js';
-import { traceEntry } from './spans.js';
+import { flushSpans, traceEntry } from './spans.js';
 
 interface Outlets {
   logger: Logger;
@@ -12,7 +12,7 @@ interface Outlets {
 }
 
 /** Turns each entry written through `database` into logs, spans and metrics. Gives the function that stops this. */
-export function observe(database: Queryable, { logger, traceContent, monitor }: Outlets): () => void {
+export function observe(database: Queryable, { logger, traceContent, monitor }: Outlets): () => Promise<void> {
   const hear = (message: unknown): void => {
     const written = message as Written;
     // A process may hold several workers.
@@ -26,5 +26,8 @@ export function observe(database: Queryable, { logger, traceContent, monitor }: 
     }
   };
   writtenChannel.subscribe(hear);
-  return () => writtenChannel.unsubscribe(hear);
+  return async () => {
+    writtenChannel.unsubscribe(hear);
+    await flushSpans().catch((error: unknown) => logger.warn({ err: error }, 'The last spans were not exported.'));
+  };
 }

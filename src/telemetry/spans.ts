@@ -1,4 +1,12 @@
-import { type Attributes, context, type Span, SpanKind, SpanStatusCode, trace } from '@opentelemetry/api';
+import {
+  type Attributes,
+  context,
+  type ProxyTracerProvider,
+  type Span,
+  SpanKind,
+  SpanStatusCode,
+  trace,
+} from '@opentelemetry/api';
 import type { Entry, SpanIds } from '../protocol/journal.js';
 import { isModelError, type Model, type ModelReply } from '../protocol/model.js';
 import type { RunState } from '../store/run-state.js';
@@ -98,6 +106,12 @@ function recordSpan(name: string, { ids, parent, startedAt, error, attributes }:
   if (!parent) Object.assign(span, { parentSpanContext: undefined, parentSpanId: undefined });
   if (error) markFailed(span, error);
   span.end();
+}
+
+/** A process often exits as soon as its worker stops, with the last spans still in the SDK's batch. */
+export async function flushSpans(): Promise<void> {
+  const provider = (trace.getTracerProvider() as ProxyTracerProvider).getDelegate();
+  await (provider as { forceFlush?(): Promise<void> }).forceFlush?.();
 }
 
 /** Only the code: an error's message may quote content. */

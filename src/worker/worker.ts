@@ -118,7 +118,7 @@ export async function startWorker(options: WorkerOptions): Promise<Worker> {
     lifetime.abort();
     patience.abort();
     forgetSignals();
-    stopObserving();
+    await stopObserving();
     monitor?.close();
     await Promise.allSettled(
       [...agents.values()].flatMap(({ toolsets }) => toolsets.map((toolset) => toolset.close?.())),

@@ -1,5 +1,6 @@
 import { context, propagation, SpanKind, SpanStatusCode, trace } from '@opentelemetry/api';
 import {
+  BatchSpanProcessor,
   NodeTracerProvider,
   ParentBasedSampler,
   SamplingDecision,
@@ -12,9 +13,9 @@ import { anyTool, calling, runToEnd, withStack } from '../support/harness.js';
 import { inOrder, startModelServer } from '../support/model-server.js';
 import { exporterTo, treeOf } from './support.js';
 
-function registerSdk(options = {}) {
+function registerSdk({ Processor = SimpleSpanProcessor, ...options } = {}) {
   const spans = [];
-  const spanProcessors = [new SimpleSpanProcessor(exporterTo((span) => spans.push(span)))];
+  const spanProcessors = [new Processor(exporterTo((span) => spans.push(span)))];
   new NodeTracerProvider({ spanProcessors, ...options }).register();
   onTestFinished(() => {
     for (const api of [trace, context, propagation]) api.disable();
@@ -84,6 +85,13 @@ test('traceContent adds the task, the answer and the calls', async () => {
     { role: 'user', parts: [{ type: 'text', content: 'Where?' }] },
   ]);
   expect(attributes['gen_ai.output.messages']).toContain('Shipped.');
+});
+
+test('a worker that stops exports the spans that were still batched', async () => {
+  const spans = registerSdk({ Processor: BatchSpanProcessor });
+  const { worker } = await runToEnd(support(scriptedModel(['Shipped.'])));
+  await worker.stop();
+  expect(treeOf(spans)).toEqual(['invoke_agent support', '  chat scripted']);
 });
 
 test('the sampler decides once for each run, and a fork is a trace of its own', async () => {

@@ -1,10 +1,12 @@
-import type { Run } from '../../client/index.js';
+import type { Run, TraceRecord } from '../../client/index.js';
 import { textOf } from '../../protocol/content.js';
 import { type Episode, isFinal, type RunDescription } from '../../protocol/run.js';
 import { FAILURE } from '../exit.js';
 import {
   callLine,
   formatBriefly,
+  formatCost,
+  formatDuration,
   formatPlan,
   formatStatus,
   formatUsage,
@@ -16,14 +18,22 @@ import {
 } from '../format.js';
 import { Progress, printStop } from '../progress.js';
 import { withClient } from '../services.js';
-import { printJson, stdout, styled } from '../terminal.js';
+import { printJson, printTable, stdout, styled } from '../terminal.js';
 
-export function show(id: string, { follow, json }: { follow?: boolean; json?: boolean }): Promise<void> {
+interface Flags {
+  follow?: boolean;
+  trace?: boolean;
+  json?: boolean;
+}
+
+export function show(id: string, { follow, trace, json }: Flags): Promise<void> {
   return withClient(async (client) => {
     const run = client.run(id);
-    if (follow && !json) await printLive(run);
+    const isLive = follow && !json && !trace;
+    if (isLive) await printLive(run);
     if (follow && (await run.result()).status !== 'completed') process.exitCode = FAILURE;
-    if (follow && !json) return;
+    if (isLive) return;
+    if (trace) return (json ? printJson : printTrace)(await run.trace());
 
     const [description, episode] = await Promise.all([run.describe(), run.episode()]);
     const result = isFinal(description.status) ? await run.result() : undefined;
@@ -47,6 +57,24 @@ async function printLive(run: Run): Promise<void> {
     progress.printAnswer(event.result);
     progress.printEnding(event.result);
   }
+}
+
+function printTrace(records: TraceRecord[]): void {
+  const rootId = records[0]?.run_id ?? '';
+  printTable(
+    ['TURN', 'ACTION', 'NAME', 'STATUS', 'TIME', 'TOKENS', 'COST', 'ARGUMENTS'],
+    records.map((record) => [
+      // A sub-agent's turn comes after the call that started it, as in 2.1~1.
+      `${record.run_id.slice(rootId.length)}~${record.turn}`.slice(1),
+      record.action,
+      formatBriefly(record.tool_name ?? record.model ?? ''),
+      record.status === 'ok' ? 'ok' : styled(record.status === 'pending' ? 'yellow' : 'red', record.status),
+      record.duration_ms === null ? '' : formatDuration(record.duration_ms),
+      record.tokens ? String(record.tokens) : '',
+      record.cost ? formatCost(record.cost) : '',
+      record.action === 'tool_call' ? formatBriefly(record.arguments) : '',
+    ]),
+  );
 }
 
 function printHeading({ workflowId, agent, createdAt }: RunDescription): void {
