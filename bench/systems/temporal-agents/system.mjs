@@ -9,8 +9,8 @@ import { lookup, serve } from '../shared.js';
 
 const { TEMPORAL_ADDRESS, MODEL_URL, LOCAL, PERDURE_TASK_QUEUE: taskQueue } = process.env;
 
-// A local activity has no trace of the SDK's, which would be logged at every model call.
-setTracingDisabled(Boolean(LOCAL));
+// With no exporter, the SDK's tracing would only log a warning at every model call.
+setTracingDisabled(true);
 Runtime.install({
   logger: new DefaultLogger('ERROR'),
   shutdownSignals: [],
