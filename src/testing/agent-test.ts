@@ -5,7 +5,7 @@ import type { Content } from '../protocol/content.js';
 import { PerdureError } from '../protocol/errors.js';
 import type { Episode, EpisodeCall, Pending, RunResult, StartOptions } from '../protocol/run.js';
 import type { Worker } from '../worker/worker.js';
-import { privateQueue, type Queue } from './stage.js';
+import { type Queue, testQueue } from './stage.js';
 
 export type TestOutcome<Answer = unknown> = RunResult<Answer> & {
   episode: Episode<Answer>;
@@ -82,7 +82,7 @@ export class AgentTest<Answer> implements AsyncDisposable {
   }
 
   #services(): Promise<Queue> {
-    this.#queue ??= privateQueue('test');
+    this.#queue ??= testQueue();
     return this.#queue;
   }
 

@@ -9,7 +9,7 @@ export interface Rewrite {
   agent?(agent: Agent): Partial<Agent>;
   /** Every model: an agent's own, its planner's, its summarisers' and its critics'. */
   model?(model: Model, agent: Agent): Model;
-  /** Every tool, a toolset's included. */
+  /** Every tool but the loop's own: a toolset's and memory's too. */
   tool?(tool: Tool, agent: Agent): Tool;
 }
 
@@ -45,8 +45,15 @@ function rewritten(agent: Agent, rewrite: Rewrite, copyOf: (agent: Agent) => Age
       list: async (run) => (await toolset.list(run)).map(toolFor),
       close: async () => toolset.close?.(),
     })),
+    rewriteMemoryTool: (tool) => toolFor(agent.rewriteMemoryTool?.(tool) ?? tool),
     handoffs: () => agent.handoffs().map(copyOf),
   };
+}
+
+/** A model with the window, cap and price of another. It needs no API key unless it is given a `check`. */
+export function modelLike(model: Model, parts: Pick<Model, 'generate' | 'check'>): Model {
+  const { id, contextWindow, maxOutputTokens } = model;
+  return { id, contextWindow, maxOutputTokens, cost: model.cost?.bind(model), ...parts };
 }
 
 function withCritics(verify: Verify, modelFor: (model: Model) => Model): Verify {

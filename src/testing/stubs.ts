@@ -2,6 +2,7 @@ import { z } from 'zod';
 import type { Agent } from '../agent/agent.js';
 import { rosterOf } from '../agent/roster.js';
 import type { Call, Tool } from '../agent/tool.js';
+import { memoryTools } from '../memory/tools.js';
 import { PerdureError } from '../protocol/errors.js';
 
 /** Stands in for a tool's `execute`: a function, a tool, or the output itself. */
@@ -19,8 +20,10 @@ export const stubsOption = z
   .transform((stubs) => new Map(Object.entries(stubs)));
 
 /** Only the tool's code is replaced: its schema, permissions and approval rule still apply. */
-export function stubbed(tool: Tool, stub: Stub): Tool {
-  const code = typeof stub === 'function' ? stub : (stub as Partial<Tool> | null)?.execute;
+export function stubbed(tool: Tool, stubs: ReadonlyMap<string, Stub>): Tool {
+  if (!stubs.has(tool.name)) return tool;
+  const stub = stubs.get(tool.name);
+  const code = typeof stub === 'function' ? stub : (stub as Partial<Tool> | null | undefined)?.execute;
   const execute = typeof code === 'function' ? (code as Tool['execute']) : () => stub;
   return { ...tool, execute, delegation: undefined };
 }
@@ -28,7 +31,9 @@ export function stubbed(tool: Tool, stub: Stub): Tool {
 /** A misspelt stub would let the real tool run. A toolset's tools have no names until a run asks for them. */
 export function assertStubsMatch(root: Agent, stubs: ReadonlyMap<string, Stub>): void {
   const agents = [...rosterOf([root]).values()];
-  const names = new Set(agents.flatMap(({ tools }) => tools.map(({ name }) => name)));
+  // Only their names are read, so they need no database.
+  const tools = agents.flatMap((agent) => [...agent.tools, ...memoryTools(undefined as never, agent.memory ?? {})]);
+  const names = new Set(tools.map(({ name }) => name));
   const stray = [...stubs.keys()].find((name) => !names.has(name));
   if (stray === undefined || agents.some(({ toolsets }) => toolsets.length)) return;
   const choices = [...names].join(', ') || 'none';

@@ -60,7 +60,7 @@ export function testAgent(agent: Agent, options: TestAgentOptions = {}): AgentTe
       if (isScripted && !isAgents) return own;
       return byAgent.get(owner.name) ?? (isScripted && owner.name !== agent.name ? own : (model ?? own));
     },
-    tool: (tool) => (allStubs.has(tool.name) ? stubbed(tool, allStubs.get(tool.name) ?? null) : tool),
+    tool: (tool) => stubbed(tool, allStubs),
   });
   const test = new AgentTest(copy, defaults as StartOptions);
   return task === undefined ? test : test.run(task);

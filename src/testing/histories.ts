@@ -1,0 +1,69 @@
+import { createRequire } from 'node:module';
+import { Client, Connection } from '@temporalio/client';
+import { loadClientConnectConfig } from '@temporalio/envconfig';
+import { pino } from 'pino';
+import { z } from 'zod';
+import { DEFAULT_TASK_QUEUE, WORKFLOW_TYPE } from '../protocol/control.js';
+import { messageOf, PerdureError } from '../protocol/errors.js';
+import { parseOptions } from '../protocol/options.js';
+import { serviceOptions } from '../store/services.js';
+import type { WorkerOptions } from '../worker/options.js';
+
+export interface HistoriesOptions {
+  /** Default: `PERDURE_TASK_QUEUE`, or `perdure`. */
+  taskQueue?: string;
+  /** As for the worker. */
+  temporal?: Omit<NonNullable<WorkerOptions['temporal']>, 'connection'>;
+}
+
+export interface HistoriesResult {
+  taskQueue: string;
+  checked: number;
+  /** The runs that a worker of this version could not carry on. */
+  failures: { workflowId: string; message: string }[];
+}
+
+const historiesOptions = z.strictObject({
+  taskQueue: serviceOptions.shape.taskQueue,
+  temporal: serviceOptions.shape.temporal
+    .unwrap()
+    .omit({ connection: true })
+    .extend({ workflowBundle: z.unknown().optional() })
+    .optional(),
+});
+
+/** Replays a queue's open workflows on this version's code. It leaves Postgres alone, which connecting would migrate. */
+export async function replayHistories(options: HistoriesOptions = {}): Promise<HistoriesResult> {
+  parseOptions('replayHistories()', historiesOptions, options);
+  const { taskQueue = process.env.PERDURE_TASK_QUEUE || DEFAULT_TASK_QUEUE, temporal = {} } = options;
+  const environment = loadClientConnectConfig();
+  const { namespace = environment.namespace, workflowBundle, dataConverter, interceptors, ...overrides } = temporal;
+  const target = { ...environment.connectionOptions, ...overrides };
+  if (!target.address) throw new PerdureError('invalid', 'No Temporal is configured: set TEMPORAL_ADDRESS.');
+
+  const [{ Worker }, { installRuntime }] = await Promise.all([
+    import('@temporalio/worker'),
+    import('../worker/runtime.js'),
+  ]);
+  installRuntime(pino({ level: 'silent' }));
+  const connection = Connection.lazy(target);
+  try {
+    await connection.workflowService.describeNamespace({ namespace: namespace ?? 'default' }).catch((cause) => {
+      throw new PerdureError('unavailable', `Cannot reach Temporal at ${target.address}: ${messageOf(cause)}`, {
+        cause,
+      });
+    });
+    const query = `WorkflowType = '${WORKFLOW_TYPE}' AND TaskQueue = ${JSON.stringify(taskQueue)} AND ExecutionStatus = 'Running'`;
+    const histories = new Client({ connection, namespace, dataConverter }).workflow.list({ query }).intoHistories();
+    const bundle = workflowBundle ?? { codePath: createRequire(import.meta.url).resolve('#workflow-bundle') };
+    const result: HistoriesResult = { taskQueue, checked: 0, failures: [] };
+    const replays = Worker.runReplayHistories({ workflowBundle: bundle, dataConverter, interceptors }, histories);
+    for await (const { workflowId, error } of replays) {
+      result.checked++;
+      if (error) result.failures.push({ workflowId, message: error.message });
+    }
+    return result;
+  } finally {
+    await connection.close();
+  }
+}
