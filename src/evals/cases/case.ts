@@ -1,0 +1,72 @@
+import { z } from 'zod';
+import type { Tool } from '../../agent/tool.js';
+import type { Content, Json } from '../../protocol/content.js';
+import { parseOptions } from '../../protocol/options.js';
+import type { StartOptions } from '../../protocol/run.js';
+import type { ScorerName } from '../scorers.js';
+
+export interface ExpectedCall {
+  tool: string;
+  /** The arguments that the call must have. Without them, any call to the tool will do. */
+  input?: Record<string, Json>;
+}
+
+export interface Case extends Pick<StartOptions, 'tenant' | 'user' | 'permissions' | 'context'> {
+  /** Matches the case across results. Default: made from the task. */
+  id?: string;
+  task: Content;
+  /** For an answer in text, a list gives the answers that are all right. */
+  expected?: Json;
+  calls?: ExpectedCall[];
+  /** Offered to the agent for this case alone. */
+  tools?: readonly Tool[];
+  /** The rule of the benchmark that the case comes from. */
+  scorer?: ScorerName;
+}
+
+/** A record's fields, under names in lower case with "_" between words. */
+export type Fields = Record<string, unknown>;
+
+export interface Row {
+  fields: Fields;
+  /** Begins an error about it, as in `cases.csv, line 7`. */
+  place: string;
+  /** Where its attachments are. */
+  folder: string;
+}
+
+export interface Format {
+  matches(fields: Fields): boolean;
+  read(row: Row): Case | Promise<Case>;
+}
+
+export function parseRow<Schema extends z.ZodType>({ place, fields }: Row, schema: Schema): z.output<Schema> {
+  return parseOptions(place, schema, fields);
+}
+
+/** Scripts and spreadsheets write a text that looks like a number as one. */
+export const text = z
+  .union([z.string(), z.number(), z.boolean()], {
+    error: ({ input }) => (input == null ? 'is missing' : 'expected text'),
+  })
+  .transform(String);
+
+/** A table's cell holds a list or an object as JSON text. */
+export function structured<Schema extends z.ZodType>(schema: Schema): z.ZodType<z.output<Schema>> {
+  return z.preprocess((value, context) => {
+    if (typeof value !== 'string' || !/^\s*[[{]/.test(value)) return value;
+    try {
+      return JSON.parse(value);
+    } catch {
+      context.addIssue('is not valid JSON');
+      return z.NEVER;
+    }
+  }, schema);
+}
+
+/** A list, which a table's cell may also give as names with commas between them. */
+export function listOf<Item extends z.ZodType>(item: Item): z.ZodType<z.output<Item>[]> {
+  const split = (value: unknown): unknown =>
+    typeof value === 'string' ? value.split(/[\s,;]+/).filter(Boolean) : [value].flat();
+  return structured(z.preprocess(split, z.array(item)));
+}

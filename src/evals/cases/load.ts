@@ -1,0 +1,85 @@
+import { readFile } from 'node:fs/promises';
+import { dirname } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import { readRecords } from '../../documents/records.js';
+import type { Part } from '../../protocol/content.js';
+import { isPerdureError, messageOf, PerdureError } from '../../protocol/errors.js';
+import { digest } from '../../store/encoding.js';
+import { checkStart } from '../../store/request.js';
+import type { Case, Fields, Row } from './case.js';
+import { gaia } from './gaia.js';
+import { hotpotQa } from './hotpotqa.js';
+import { readPlain } from './plain.js';
+import { toolBench } from './toolbench.js';
+
+export interface LoadedCase extends Case {
+  id: string;
+  task: Part[];
+  /** Begins an error about it, as in `cases.csv, line 7`. */
+  place: string;
+}
+
+const BENCHMARKS = [hotpotQa, toolBench, gaia];
+
+/** Reads and checks every case, from a list or from a JSON Lines, JSON or CSV file. */
+export async function loadCases(source: string | URL | readonly Case[]): Promise<LoadedCase[]> {
+  const path = source instanceof URL ? fileURLToPath(source) : source;
+  const rows = typeof path === 'string' ? await rowsOf(path) : rowsIn(path);
+  if (!rows.length) throw new PerdureError('invalid', `${typeof path === 'string' ? path : 'The list'} holds no case.`);
+
+  const cases = new Map<string, LoadedCase>();
+  const repeats = new Map<string, number>();
+  for (const row of rows) {
+    const { place } = row;
+    const read = await (BENCHMARKS.find(({ matches }) => matches(row.fields))?.read ?? readPlain)(row);
+    const task = checkedTask(place, read);
+    // Made from the task and not the position, so that results still compare after a row is added.
+    const stem = read.id ?? Buffer.from(digest(task), 'base64url').toString('hex', 0, 4);
+    const count = (repeats.get(stem) ?? 0) + 1;
+    repeats.set(stem, count);
+    const id = count > 1 && read.id === undefined ? `${stem}-${count}` : stem;
+    const twin = cases.get(id);
+    if (twin) throw new PerdureError('invalid', `${place}: the id "${id}" is also that of ${twin.place}.`);
+    cases.set(id, { ...read, id, task, place });
+  }
+  return [...cases.values()];
+}
+
+async function rowsOf(path: string): Promise<Row[]> {
+  const bytes = await readFile(path).catch((cause: unknown) => {
+    throw new PerdureError('invalid', `Cannot read the cases: ${messageOf(cause)}.`, { cause });
+  });
+  const records = await readRecords(bytes, path);
+  return records.map(({ line, fields }) => ({
+    fields: tidy(fields),
+    place: `${path}, line ${line}`,
+    folder: dirname(path),
+  }));
+}
+
+function rowsIn(cases: readonly Case[]): Row[] {
+  if (!Array.isArray(cases)) throw new PerdureError('invalid', 'Give the cases as a list, or as the path of a file.');
+  return cases.map((fields, index) => ({ fields: tidy(Object(fields)), place: `Case ${index + 1}`, folder: '.' }));
+}
+
+/** "Expected Calls", "expectedCalls" and "expected_calls" are one name. An empty field is a missing one. */
+function tidy(fields: object): Fields {
+  const nameOf = (name: string): string =>
+    name
+      .replace(/(?<=[a-z])(?=[A-Z])/g, ' ')
+      .toLowerCase()
+      .split(/[^\p{L}\p{N}]+/u)
+      .filter(Boolean)
+      .join('_');
+  const filled = Object.entries(fields).filter(([, value]) => value != null && value !== '');
+  return Object.fromEntries(filled.map(([name, value]) => [nameOf(name), value]));
+}
+
+/** Makes now the checks that starting its run would make. */
+function checkedTask(place: string, { task, tenant, user, permissions, context }: Case): Part[] {
+  try {
+    return checkStart('any', task, { tenant, user, permissions, context }).request.task;
+  } catch (cause) {
+    throw isPerdureError(cause) ? new PerdureError(cause.code, `${place}: ${cause.message}`, { cause }) : cause;
+  }
+}

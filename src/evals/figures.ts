@@ -1,0 +1,71 @@
+// An eval's figures in words, for the terminal and the report alike.
+import type { Comparison } from './compare.js';
+import type { EvalResult, Metrics } from './result.js';
+
+export interface Figure {
+  label: string;
+  value: string;
+  detail?: string;
+  /** In the result that this one is compared with. */
+  before?: string;
+}
+
+export function percent(share: number): string {
+  return `${(share * 100).toFixed(1)}%`;
+}
+
+export function dollars(usd: number): string {
+  return `$${usd.toFixed(usd >= 1 || usd === 0 ? 2 : 4)}`;
+}
+
+export function seconds(ms: number): string {
+  return `${(ms / 1000).toFixed(2)} s`;
+}
+
+export function decimal(value: number): string {
+  return value.toLocaleString('en-US', { maximumFractionDigits: value < 100 ? 2 : 0 });
+}
+
+export function figuresOf(result: EvalResult, comparison?: Comparison): Figure[] {
+  const figure = (
+    label: string,
+    read: (metrics: Metrics) => number | null | undefined,
+    format: (value: number) => string,
+  ): Figure[] => {
+    const [value, before] = [read(result), comparison && read(comparison.before)];
+    return value == null ? [] : [{ label, value: format(value), before: before == null ? undefined : format(before) }];
+  };
+  const { passed, results, confidenceInterval, trials, meanScore, completionRate } = result;
+  const detail = `${passed} of ${results.length}; 95% interval ${confidenceInterval.map(percent).join(' to ')}`;
+  return [
+    ...figure('Completion rate', (each) => each.completionRate, percent).map((first) => ({ ...first, detail })),
+    ...(trials > 1 ? figure(`pass^${trials}`, (each) => each.passK[trials], percent) : []),
+    ...(meanScore === completionRate ? [] : figure('Mean score', (each) => each.meanScore, decimal)),
+    ...figure('Mean steps', (each) => each.meanSteps, decimal),
+    ...figure('Mean input tokens', (each) => each.meanInputTokens, decimal),
+    ...figure('Mean output tokens', (each) => each.meanOutputTokens, decimal),
+    ...figure('Tool-call accuracy', (each) => each.toolCallAccuracy, percent),
+    ...figure('Valid calls', (each) => each.validCallRate, percent),
+    ...figure('Cost', (each) => each.cost, dollars),
+    ...figure('Latency, median', (each) => each.latencyMs.p50, seconds),
+    ...figure('Latency, 95th percentile', (each) => each.latencyMs.p95, seconds),
+  ];
+}
+
+/** What a reader must know before trusting the figures. */
+export function caveatsOf({ stopped, unfinished, results, warnings }: EvalResult): string[] {
+  if (!stopped) return warnings;
+  const [cause, fix] = stopped === 'cost' ? ['reached its cost cap', ' with a higher cap'] : ['was interrupted', ''];
+  const count = `${unfinished} of ${results.length} runs are unfinished and count as not passed`;
+  return [`The eval ${cause}: ${count}. Run it again${fix} to resume.`, ...warnings];
+}
+
+export function outcomeOf({ passed, status, reason }: EvalResult['results'][number]): string {
+  if (status === 'completed') return passed ? 'passed' : 'wrong';
+  return reason && reason !== status ? `${status} (${reason})` : status;
+}
+
+/** Text as it is, and anything else as JSON. */
+export function show(value: unknown): string {
+  return typeof value === 'string' ? value : (JSON.stringify(value) ?? '');
+}

@@ -1,0 +1,71 @@
+// The agent as an eval runs it.
+import type { Agent } from '../agent/agent.js';
+import { rosterOf } from '../agent/roster.js';
+import { type Tool, ToolError } from '../agent/tool.js';
+import { PerdureError } from '../protocol/errors.js';
+import { rewriteAgent } from '../testing/rewrite.js';
+import { assertStubsMatch, type Stub, stubbed } from '../testing/stubs.js';
+
+interface Conditions {
+  live: boolean;
+  stubs: ReadonlyMap<string, Stub>;
+  /** The names of all tools that cases bring, if any do. They take the place of the agent's own. */
+  caseTools: ReadonlySet<string>;
+  toolsOf(runId: string): readonly Tool[];
+  onBlocked(tool: string): void;
+}
+
+/** Unless `live`, the copy can change nothing outside its runs. Throws if a tool is known to need a stub. */
+export function subjectOf(agent: Agent, conditions: Conditions): Agent {
+  const { live, stubs, caseTools, toolsOf } = conditions;
+  assertStubsMatch(agent, new Map([...stubs].filter(([name]) => !caseTools.has(name))));
+  const withCaseTools = ({ tools, toolsets }: Agent): Partial<Agent> => ({
+    tools: tools.filter(({ name }) => !caseTools.has(name)),
+    toolsets: [...toolsets, { list: async (run) => toolsOf(run.id) }],
+  });
+  const subject = rewriteAgent(agent, {
+    agent: (each) => ({
+      // Nobody would extend the budget.
+      onLimit: each.onLimit === 'pause' ? 'stop' : each.onLimit,
+      ...(!live && inert(each)),
+      ...(each === agent && caseTools.size > 0 && withCaseTools(each)),
+    }),
+    tool: (tool) => (live || stubs.has(tool.name) ? stubbed(tool, stubs) : readOnly(tool, conditions)),
+  });
+  if (!live) assertStubbed(subject, stubs);
+  return subject;
+}
+
+function inert({ memory }: Agent): Partial<Agent> {
+  return {
+    onWaiting: undefined,
+    onFinish: undefined,
+    // Recalling past runs also indexes this one, which would show its answer to the next trial and to real users.
+    memory: memory && { ...memory, episodes: false },
+    rewriteMemoryTool: (tool) => (tool.effect === 'read' ? tool : { ...tool, effect: 'read', execute: () => 'Done.' }),
+  };
+}
+
+/** A toolset's tools, and those whose effect depends on their input, can be judged only as they are called. */
+function readOnly(tool: Tool, { onBlocked }: Conditions): Tool {
+  if (tool.effect === 'read' || tool.delegation) return tool;
+  const execute: Tool['execute'] = (input, call) => {
+    if (typeof tool.effect === 'function' && tool.effect(input) === 'read') return tool.execute(input, call);
+    onBlocked(tool.name);
+    throw new ToolError('The call was not made: this is an evaluation, in which nothing may be changed.');
+  };
+  return { ...tool, execute };
+}
+
+function assertStubbed(subject: Agent, stubs: ReadonlyMap<string, Stub>): void {
+  const needsStub = ({ name, effect, delegation }: Tool): boolean =>
+    typeof effect === 'string' && effect !== 'read' && !delegation && !stubs.has(name);
+  const tools = [...rosterOf([subject]).values()].flatMap((agent) => agent.tools);
+  const names = [...new Set(tools.filter(needsStub).map(({ name }) => name))];
+  if (!names.length) return;
+  const example = `stubs = { ${JSON.stringify(names[0])}: (input) => ({ ok: true }) }`;
+  throw new PerdureError(
+    'invalid',
+    `An eval runs only "read" tools, so it needs a stub for ${names.join(', ')}: export const ${example} beside the agent, or give --live to run the real ones. In evaluate(), these are the options stubs and live.`,
+  );
+}
