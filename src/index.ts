@@ -11,6 +11,8 @@ export { type RefineOptions, refine } from './agent/refine.js';
 export { type SubagentOptions, subagent } from './agent/subagent.js';
 export { type Call, type Tool, ToolError, type ToolOptions, type Toolset, tool } from './agent/tool.js';
 export * from './client/index.js';
+export type { Case, EvalOptions, EvalResult } from './evals/index.js';
+export { evaluate } from './evals/lazy.js';
 export { anthropic } from './models/anthropic.js';
 export { type EmbedderOptions, openaiEmbedder } from './models/embedder.js';
 export { type OpenAIOptions, openai } from './models/openai.js';

@@ -12,6 +12,13 @@ export function dollars(text: string): number {
   return Number(text);
 }
 
+export function share(text: string): number {
+  const [, amount, percent] = /^(\d+\.?\d*|\.\d+)(%?)$/.exec(text) ?? [];
+  const value = Number(percent ? `${amount}e-2` : amount);
+  if (!(value <= 1)) throw new InvalidArgumentError('Give a share from 0 to 1, such as 0.9 or 90%.');
+  return value;
+}
+
 export function json(text: string): Json {
   try {
     return JSON.parse(text);

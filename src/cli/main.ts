@@ -2,7 +2,7 @@
 // Declares the commands. Each one's code is imported only when it runs, which keeps --help instant.
 import { createRequire } from 'node:module';
 import { Command, Option } from 'commander';
-import { dollars, json, repeated, wholeNumber } from './arguments.js';
+import { dollars, json, repeated, share, wholeNumber } from './arguments.js';
 import { loadDotenv } from './dotenv.js';
 import { exit, reportError } from './exit.js';
 import { stderr } from './terminal.js';
@@ -23,10 +23,10 @@ function withBudget(command: Command): Command {
     .option('--time <duration>', 'working time, such as 5m');
 }
 
-function withStartOptions(command: Command): Command {
+function withStartOptions(command: Command, { session = true } = {}): Command {
+  if (session) command.option('--session <id>', 'continue this conversation');
   command
     .option('--agent <name>', 'which agent, if the file has several')
-    .option('--session <id>', 'continue this conversation')
     .option('--tenant <name>', 'who the run belongs to')
     .option('--user <name>', 'who the run belongs to')
     .option('--permission <name>', 'grant a permission; may be repeated', repeated)
@@ -59,6 +59,39 @@ program
   .command('dev <file>')
   .description('run the services and a worker that reloads on every change')
   .action(async (file) => (await import('./commands/dev.js')).dev(file));
+
+program.commandsGroup('Test:');
+
+withStartOptions(
+  program
+    .command('eval <file> <cases>')
+    .option('--scorer <name>', "exact, f1, hotpotqa, gaia or judge (default: the file's scorer, or the benchmark's)")
+    .option('--rubric <text>', 'tell a judge what is correct')
+    .option('--threshold <share>', 'the lowest score that passes (default: 0.5)', share)
+    .option('--trials <count>', 'runs of each case (default: 1)', wholeNumber)
+    .option('--limit <count>', 'use only the first cases', wholeNumber)
+    .option('--concurrency <count>', 'runs at once (default: 8)', wholeNumber)
+    .option('--max-cost <usd>', 'for all runs and the judge together', dollars)
+    .option('--live', 'let tools that are not "read", hooks and memory act for real')
+    .option('--fresh', 'start again instead of resuming')
+    .option('--compare <file>', 'show what changed since this result')
+    .option('--min-pass <share>', 'fail below this completion rate, such as 0.9 or 90%', share)
+    .option('--out <file>', 'save the result here (default: in .perdure/evals)')
+    .option('--report <file>', 'save the HTML report here (default: in .perdure/evals)')
+    .option('--json', 'print the result as JSON'),
+  { session: false },
+)
+  .description('run an agent on a file of cases, and score it')
+  .action(async (file, cases, flags) => (await import('./commands/eval.js')).runEval(file, cases, flags));
+
+program
+  .command('replay [file] [run]')
+  .description("find where today's agent departs from a run, or from a saved recording")
+  .option('--save <file>', 'also save the run as a recording')
+  .option('--ignore <part>', 'pass over changed instructions, tools or output; may be repeated', repeated)
+  .option('--histories', "instead, check the queue's open workflows against this version")
+  .option('--json', 'print JSON')
+  .action(async (file, run, flags) => (await import('./commands/replay.js')).runReplay(file, run, flags));
 
 program.commandsGroup('Watch and steer:');
 

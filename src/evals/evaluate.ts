@@ -61,7 +61,7 @@ export const evaluate: Evaluate = async (first: object, given?: unknown, rest?: 
     agents: agents.map((each) =>
       rewriteAgent(each, { model: (model) => purse.model(model), tool: (tool) => purse.tool(tool) }),
     ),
-    logger: pino({ level: process.env.PERDURE_LOG_LEVEL || 'error' }, destination(2)),
+    logger: settings.logger ?? pino({ level: process.env.PERDURE_LOG_LEVEL || 'error' }, destination(2)),
   };
   const signal = AbortSignal.any([purse.signal, settings.signal ?? []].flat());
   const arena = { agent: agent.name, judge, settings, signal, warn: (text: string) => void warnings.add(text) };

@@ -1,3 +1,4 @@
+import type { Logger } from 'pino';
 import { z } from 'zod';
 import { type Agent, agentOption } from '../agent/agent.js';
 import { modelOption } from '../agent/tool.js';
@@ -57,6 +58,8 @@ export interface EvalOptions<Answer = unknown>
   fresh?: boolean;
   /** Holds the embedded services, and the marks of unfinished evals. Default: `.perdure`. */
   folder?: string;
+  /** The worker's. Default: errors as JSON lines on standard error. */
+  logger?: Logger;
   /** Stops the eval, which can be resumed. */
   signal?: AbortSignal;
   /** May settle an approval or a question on the run. What it leaves open is settled as usual. */
@@ -91,6 +94,7 @@ const evalOptions = serviceOptions.pick({ databaseUrl: true, temporal: true }).e
   permissions: z.array(z.string()).optional(),
   context: z.unknown().optional(),
   budget: budgetOption.optional(),
+  logger: z.custom<Logger>().optional(),
   signal: z.instanceof(AbortSignal).optional(),
   onPending: functionOption<Callback<'onPending'>>().optional(),
   onProgress: functionOption<Callback<'onProgress'>>().optional(),

@@ -28,7 +28,7 @@ export class Purse {
   private readonly releases = new EventEmitter().setMaxListeners(0);
   private readonly emptied = new AbortController();
   /** Aborts once the cap allows no further call. */
-  readonly signal = this.emptied.signal;
+  readonly signal: AbortSignal = this.emptied.signal;
 
   constructor(
     private readonly cap: number | undefined,
