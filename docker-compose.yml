@@ -22,6 +22,9 @@ x-health: &health
   timeout: 5s
   retries: 30
 
+# The image has no curl.
+x-probe: &probe 'fetch(process.argv[1]).then((response) => process.exit(response.ok ? 0 : 1))'
+
 services:
   postgres:
     image: pgvector/pgvector:0.8.1-pg17
@@ -93,9 +96,9 @@ services:
 
   worker:
     <<: *perdure
-    command: [worker, examples/support.ts, --monitor-port, "9464"]
-    # Longer than the worker takes to drain.
-    stop_grace_period: 60s
+    command: [worker, examples/support.ts, --monitor-port, '9464']
+    # Longer than the 5 minutes that a worker gives its calls. An idle one stops at once.
+    stop_grace_period: 6m
     environment:
       <<: *services
       OPENAI_API_KEY:
@@ -103,8 +106,7 @@ services:
       OPENAI_BASE_URL:
     healthcheck:
       <<: *health
-      test:
-        [CMD, node, -e, "fetch('http://127.0.0.1:9464/health').then((response) => process.exit(response.ok ? 0 : 1))"]
+      test: [CMD, node, -e, *probe, 'http://127.0.0.1:9464/health']
 
   server:
     <<: *perdure
@@ -113,7 +115,7 @@ services:
     ports: ["127.0.0.1:${PERDURE_PORT:-8080}:8080"]
     healthcheck:
       <<: *health
-      test: [CMD, node, -e, "fetch('http://127.0.0.1:8080/').then((response) => process.exit(response.ok ? 0 : 1))"]
+      test: [CMD, node, -e, *probe, 'http://127.0.0.1:8080/']
 
 volumes:
   postgres:

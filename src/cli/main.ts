@@ -156,8 +156,11 @@ program.commandsGroup('Operate:');
 program
   .command('worker <file>')
   .description('run a worker on DATABASE_URL and TEMPORAL_ADDRESS')
-  .option('--monitor-port <port>', 'serve /metrics, /health and /live on this port', wholeNumber)
-  .option('--monitor-host <host>', 'the address to serve them on (default: 127.0.0.1)')
+  .option('--concurrency <count>', 'model calls and tool calls in flight (default: 1000)', wholeNumber)
+  .option('--retention <duration>', 'delete runs this long after they end (default: never)')
+  .option('--drain-time <duration>', 'how long calls may go on after SIGTERM (default: 5m)')
+  .option('--monitor-port <port>', 'serve /health, /live and /metrics', wholeNumber)
+  .option('--monitor-host <host>', 'where to serve them (default: 127.0.0.1)')
   .action(async (file, flags) => (await import('./commands/worker.js')).worker(file, flags));
 
 program
