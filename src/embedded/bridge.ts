@@ -61,7 +61,7 @@ export function createBridge(database: PGlite): { server: Server; close(): Promi
 
   const server = createServer((socket) => {
     sockets.add(socket.on('error', () => {}).on('close', () => sockets.delete(socket)));
-    serve(socket).catch(console.error);
+    serve(socket).catch((error) => server.listening && console.error(error));
   });
   return {
     server,
