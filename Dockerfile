@@ -4,7 +4,8 @@ WORKDIR /app
 
 FROM base AS build
 COPY package.json package-lock.json ./
-RUN npm ci --ignore-scripts
+# Not `npm ci`, which refuses a lock file that lacks another platform's optional package.
+RUN npm install --no-save --ignore-scripts
 COPY . .
 RUN npm run build && npm prune --omit=dev --ignore-scripts
 
