@@ -1,0 +1,128 @@
+// What a worker reaches outside itself: a model provider, and a ledger that its tools write to. Both live in this
+// process, so they outlast every worker and count what really happened.
+import { randomUUID } from 'node:crypto';
+import { once } from 'node:events';
+import { createServer } from 'node:http';
+import { json } from 'node:stream/consumers';
+import { type Reply, startModelServer, type Turn } from '../../support/model-server.js';
+
+/** A model reply or a tool call that is expected, with each time that it was asked for. */
+class Point<Visit> {
+  readonly visits: (Visit & { at: number })[] = [];
+  private holds = 0;
+  release: () => void;
+  private readonly released = new Promise<void>((resolve) => {
+    this.release = resolve;
+  });
+
+  /** Leaves the first visits unanswered until `release()`. */
+  held(visits = 1) {
+    this.holds = visits;
+    return this;
+  }
+
+  async visit(visit: Visit) {
+    if (this.visits.push(Object.assign(visit, { at: Date.now() })) <= this.holds) await this.released;
+  }
+}
+
+export class Saying extends Point<Turn> {
+  /** `replies` has one for each visit, and its last serves any more. */
+  constructor(
+    readonly replies: Reply[],
+    readonly calls: Calling[] = [],
+  ) {
+    super();
+  }
+}
+
+/** What the ledger tells a tool to do. */
+export interface Order {
+  output?: unknown;
+  /** Throw an `Error`. */
+  fault?: string;
+  /** Throw a `ToolError`. */
+  refusal?: string;
+  defer?: true;
+  blockMs?: number;
+}
+
+export class Calling extends Point<{ idempotencyKey: string; release: string }> {
+  readonly key = randomUUID();
+
+  constructor(
+    readonly tool: string,
+    readonly order: Order,
+  ) {
+    super();
+  }
+}
+
+export const call = (tool: string, order: Order = { output: 'ok' }) => new Calling(tool, order);
+
+export const says = (...replies: Reply[]) => new Saying(replies);
+
+export const makes = (...calls: Calling[]) =>
+  new Saying([{ calls: calls.map(({ tool, key }) => ({ name: tool, args: { key } })) }], calls);
+
+/** A call of a tool that does not go to the ledger. */
+export const uses = (name: string, args = {}) => says({ calls: [{ name, args }] });
+
+const TASK = /task-[0-9a-f-]{36}/;
+
+/** `interfere` may answer a model request in the script's place. */
+export async function startWorld(interfere: (turn: Turn) => Reply | undefined = () => undefined) {
+  const scripts = new Map<string, { steps: Saying[]; critic: Record<string, Saying> }>();
+  const calls = new Map<string, Calling>();
+
+  function sayingFor({ items, tools }: Turn) {
+    const start = items.findLastIndex((item) => item.kind === 'user' && TASK.test(item.text));
+    const { text } = items[start];
+    const { steps, critic } = scripts.get(TASK.exec(text)[0]);
+    if (!tools.length) return critic[JSON.parse(text).answer];
+    const isModels = items.slice(start).map(({ kind }) => kind === 'assistant' || kind === 'call');
+    return steps[isModels.filter((is, index) => is && !isModels[index - 1]).length];
+  }
+
+  const provider = await startModelServer(async (turn) => {
+    const interference = interfere(turn);
+    if (interference) return interference;
+    const saying = sayingFor(turn);
+    const reply = saying.replies[saying.visits.length] ?? saying.replies.at(-1);
+    await saying.visit(turn);
+    return reply;
+  });
+
+  const ledger = createServer({ keepAliveTimeout: 0 }, async (request, response) => {
+    const visit = await json(request).catch(() => undefined);
+    // Its worker was killed while sending it.
+    if (!visit) return;
+    const calling = calls.get(visit.key);
+    await calling.visit(visit);
+    response.end(JSON.stringify(calling.order));
+  });
+  await once(ledger.listen(0, '127.0.0.1'), 'listening');
+
+  return {
+    provider,
+    /** For a worker that runs `agents.ts`. */
+    env: { PROVIDER_URL: provider.url, LEDGER_URL: `http://127.0.0.1:${ledger.address().port}` },
+    /** A task, to which the model gives these replies in order. `critic` has the verdict on each answer. */
+    task(steps: Saying[], critic: Record<string, Saying> = {}) {
+      const task = `task-${randomUUID()}`;
+      scripts.set(task, { steps, critic });
+      for (const calling of steps.flatMap((step) => step.calls)) calls.set(calling.key, calling);
+      return task;
+    },
+    /** A page of the ledger for a run's `onFinish`. Give its `key` as the run's context. */
+    hook(order: Order = {}) {
+      const calling = call('onFinish', order);
+      calls.set(calling.key, calling);
+      return calling;
+    },
+    async close() {
+      ledger.close().closeAllConnections();
+      await provider.close();
+    },
+  };
+}

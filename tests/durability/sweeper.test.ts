@@ -1,0 +1,176 @@
+// What is done to a run from Temporal's side, and what a dead client leaves half done.
+import { connect } from 'perdure';
+import { expect } from 'vitest';
+import { unique } from '../support/harness.js';
+import {
+  callsOf,
+  eventually,
+  expectAnswer,
+  play,
+  reached,
+  statusesOf,
+  visitsOf,
+  waitingItem,
+} from './support/stage.js';
+import { call, makes, says, uses } from './support/world.js';
+
+const oneWorker = { direct: ({ spawn }) => spawn().then(() => []) };
+const TERMINATED = { status: 'cancelled', reason: 'terminated' };
+
+/** Unlike `result()`, this only reads, so whatever ends the run is the worker. */
+function hasStatus(run, status) {
+  return eventually(async () => expect((await run.describe()).status).toBe(status));
+}
+
+/** A client that dies after its write to Postgres, before it can tell Temporal. */
+async function withDyingClient(services, act) {
+  const die = () => Promise.reject(new Error('The client died.'));
+  const interceptors = { workflow: [{ startWithDetails: die, signal: die, cancel: die }] };
+  const client = await connect({ ...services, temporal: { ...services.temporal, interceptors } });
+  await expect(act(client).finally(() => client.close())).rejects.toThrow('The client died.');
+}
+
+/** Back to before the workflow did anything, as the UI's "first workflow task" does. */
+async function reset({ workflowService, options }, workflowId) {
+  const { namespace } = options;
+  const workflowExecution = { workflowId };
+  const request = { namespace, workflowExecution, workflowTaskFinishEventId: 4, requestId: unique() };
+  await workflowService.resetWorkflowExecution(request);
+}
+
+play('when a workflow is terminated', oneWorker, {
+  async 'the model call is aborted, the run ends, and its session goes on'({ start, workflows }) {
+    const [session, answer] = [unique('session'), says('Never read.').held()];
+    const run = await start([makes(call('read')), answer], { session });
+    const queued = await start([says('Done.')], { session });
+    await reached(answer);
+    await workflows.getHandle(run.id).terminate();
+
+    await hasStatus(queued, 'completed');
+    expect(await run.result()).toMatchObject(TERMINATED);
+    expect(answer.visits[0].hungUp).toBe(true);
+  },
+
+  async 'guarantee 3: a write in flight is waited for, and recorded'({ start, workflows }) {
+    const [write, read] = [call('slow_write', { output: 'paid' }).held(), call('read').held()];
+    const run = await start([makes(write, read)]);
+    await Promise.all([reached(write), reached(read)]);
+    await workflows.getHandle(run.id).terminate();
+    await eventually(() => expect(run.send('Hello?')).rejects.toThrow('is being stopped'));
+    write.release();
+
+    expect(await run.result()).toMatchObject({ status: 'cancelled' });
+    expect(await callsOf(run)).toMatchObject([{ status: 'ok', output: 'paid' }, { status: 'cancelled' }]);
+  },
+
+  async 'its sub-agents end too, and their approvals can no longer be given'(stage) {
+    const refund = call('refund');
+    const { run, child } = await startWithChild(stage, [makes(refund)]);
+    const { id } = await waitingItem(run);
+    await stage.workflows.getHandle(run.id).terminate();
+
+    await hasStatus(run, 'cancelled');
+    expect(await child.result()).toMatchObject({ status: 'cancelled' });
+    await expect(run.approve(id)).rejects.toMatchObject({ code: 'conflict' });
+    expect(refund.visits).toHaveLength(0);
+  },
+
+  async "a sub-agent's end is an observation for its parent"(stage) {
+    const { run, child } = await startWithChild(stage, [makes(call('refund'))]);
+    await waitingItem(run);
+    await stage.workflows.getHandle(child.id).terminate();
+
+    await expectAnswer(run);
+    expect(await statusesOf(run)).toEqual(['cancelled']);
+  },
+});
+
+async function startWithChild({ start, world, named, client }, steps) {
+  const run = await start([uses(named('helper'), { task: world.task(steps) }), says('Done.')]);
+  return { run, child: client.run(`${run.id}~1.1`) };
+}
+
+play('when a workflow is reset', oneWorker, {
+  async 'guarantee 2: a finished run gives its stored result'({ start, workflows }) {
+    const write = call('write');
+    const steps = [makes(write), says('Done.')];
+    const run = await start(steps);
+    const before = await workflows.getHandle(run.id).result();
+    await reset(workflows, run.id);
+
+    expect(await workflows.getHandle(run.id).result()).toEqual(before);
+    expect(visitsOf(write, ...steps)).toEqual([1, 1, 1]);
+  },
+
+  async 'guarantee 2: a run in flight catches up through the journal, with its budget'({ start, workflows }) {
+    const [write, inFlight] = [call('write'), call('slow_write').held()];
+    const steps = [makes(write), makes(inFlight), says('Closing.')];
+    const run = await start(steps, { budget: { steps: 2 } });
+    await reached(inFlight);
+    await reset(workflows, run.id);
+    inFlight.release();
+
+    expect(await run.result()).toMatchObject({ status: 'exhausted', partial: 'Closing.', usage: { steps: 2 } });
+    expect(await statusesOf(run)).toEqual(['ok', 'ok']);
+    expect(visitsOf(write, inFlight, ...steps)).toEqual([1, 1, 1, 1, 1]);
+  },
+
+  async 'guarantee 2: a sub-agent in flight carries on'(stage) {
+    const [write, refund] = [call('write'), call('refund')];
+    const { run } = await startWithChild(stage, [makes(write), makes(refund), says('Helped.')]);
+    const { id } = await waitingItem(run);
+    await reset(stage.workflows, run.id);
+    await run.approve(id);
+
+    await expectAnswer(run);
+    expect(await callsOf(run)).toMatchObject([{ status: 'ok', output: 'Helped.' }]);
+    expect(visitsOf(write, refund)).toEqual([1, 1]);
+  },
+});
+
+play('when a client dies between its two writes', oneWorker, {
+  async 'guarantee 1: the run is started'({ services, client, named, world }) {
+    const id = unique('half');
+    await withDyingClient(services, (dying) => dying.start(named('clerk'), world.task([says('Done.')]), { id }));
+
+    await hasStatus(client.run(id), 'completed');
+  },
+
+  async 'guarantee 8: the approval, the message and the cancel arrive'({ services, start }) {
+    const reply = says('Still waiting.');
+    const runs = await Promise.all([says('Done.'), reply, says()].map((last) => start([makes(call('refund')), last])));
+    const [approved, steered, cancelled] = runs;
+    await Promise.all(runs.map(waitingItem));
+    await withDyingClient(services, (dying) => dying.run(approved.id).approve('1.1'));
+    await withDyingClient(services, (dying) => dying.run(steered.id).send('Any news?'));
+    await withDyingClient(services, (dying) => dying.run(cancelled.id).cancel());
+
+    await Promise.all([hasStatus(approved, 'completed'), reached(reply), hasStatus(cancelled, 'cancelled')]);
+  },
+});
+
+play(
+  'with no worker alive',
+  { modes: ['default'], direct: ({ spawn }) => spawn().then((worker) => [worker.kill]) },
+  {
+    async 'a reader that waits learns of a terminate'({ start, next, workflows }) {
+      const run = await start([makes(call('refund'))]);
+      await waitingItem(run);
+      await next();
+      await workflows.getHandle(run.id).terminate();
+
+      expect(await run.result()).toMatchObject(TERMINATED);
+      expect(await run.describe()).toMatchObject({ status: 'cancelled', pending: [] });
+    },
+
+    async 'a reader that waits starts a run that was half started'({ next, services, client, named, workflows }) {
+      await next();
+      const id = unique('half');
+      await withDyingClient(services, (dying) => dying.start(named('clerk'), 'Do it.', { id }));
+      const reading = client.run(id).result();
+      await eventually(() => workflows.getHandle(id).terminate());
+
+      expect(await reading).toMatchObject(TERMINATED);
+    },
+  },
+);
