@@ -4,6 +4,7 @@ import { isToolError, type Tool } from '../../src/agent/tool.js';
 import { type Draft, names, type RequestedCall } from '../../src/protocol/journal.js';
 import type { RunInfo } from '../../src/protocol/run.js';
 import { type CallResult, failure, resultDraft, unknownOutcome } from '../../src/store/call-result.js';
+import type { CallState } from '../../src/store/run-state.js';
 import { type Claim, LEASE_MS } from '../shared/claims.js';
 import { backoff, retryLater } from '../shared/failures.js';
 import { type Attempt, attemptCall } from './attempt.js';
@@ -47,12 +48,7 @@ export async function closeCutOffWrite(turn: Turn): Promise<undefined> {
   const decide = (): Draft[] | undefined => (call.result || call.waits.result ? undefined : []);
   await environment.claims.hold(run.log, { name: names.result(call.id), decide }, (claim) =>
     run.log.write(() => {
-      // Its webhook may have come, though the call never got to say that it was waiting for one.
-      const { resolution } = call;
-      const result =
-        resolution?.outcome === 'resolved'
-          ? resultOf(call, resolution.output)
-          : unknownOutcome('The call was cut off.');
+      const result = resolvedResult(call) ?? unknownOutcome('The call was cut off.');
       return { drafts: decide() && [resultDraft(call, result)], claim: claim.terms('drop') };
     }),
   );
@@ -73,11 +69,8 @@ async function record(
   }
   if (attempt.kind === 'deferred') {
     await write(() => {
-      // Its webhook may have come before `execute` returned.
-      const { resolution } = call;
-      if (resolution?.outcome === 'resolved')
-        return [resultDraft(call, resultOf(call, resolution.output, execution.tool))];
-      return [waitingDraft(turn, { ...attempt.wait, input: execution.sent })];
+      const resolved = resolvedResult(call, execution.tool);
+      return [resolved ? resultDraft(call, resolved) : waitingDraft(turn, { ...attempt.wait, input: execution.sent })];
     });
     return;
   }
@@ -92,14 +85,25 @@ async function record(
     ]);
     throw retryLater(result.status, backoff(call.faults));
   }
-  const draft = resultDraft(call, { ...result, durationMs });
-  await write(() => [draft]);
+  await write(() => {
+    const resolved = result.status === 'outcome_unknown' ? resolvedResult(call, execution.tool) : undefined;
+    return [resultDraft(call, { ...(resolved ?? result), durationMs })];
+  });
 
-  if (execution.effect !== 'write') return;
-  if (attempt.kind === 'timed_out')
-    void attempt.late.then((value) => recordLate(turn, execution.tool, value)).catch(() => {});
-  else if (attempt.kind === 'returned' && result.status === 'ok' && call.result?.status !== 'ok')
-    await recordLate(turn, execution.tool, attempt.value);
+  if (call.result?.status !== 'outcome_unknown') return;
+  if (attempt.kind !== 'timed_out') return recordLate(turn, result);
+  void attempt.late
+    .then(
+      (value) => judge(call, execution, { kind: 'returned', value }),
+      (error: unknown) => judge(call, execution, { kind: 'threw', error }),
+    )
+    .then((late) => recordLate(turn, late))
+    .catch(() => {});
+}
+
+/** A webhook may come before its call has said that it waits for one, and even if the call never gets to. */
+function resolvedResult(call: CallState, tool?: Tool): CallResult | undefined {
+  return call.resolution?.outcome === 'resolved' ? resultOf(call, call.resolution.output, tool) : undefined;
 }
 
 /** `fault` is set where another attempt is allowed, and may do better. */
@@ -138,8 +142,9 @@ export function judge(
   }
 }
 
-async function recordLate({ run, call, step }: Turn, tool: Tool, value: unknown): Promise<void> {
-  const { output, clipped, whole } = resultOf(call, value, tool);
+/** Appends what a write came to after it was given up as unknown. */
+async function recordLate({ run, call, step }: Turn, { status, output, clipped, whole }: CallResult): Promise<void> {
+  if (status === 'outcome_unknown') return;
   const drafts: Draft[] = [
     {
       type: 'call.late',

@@ -87,5 +87,26 @@ play(
       expect(await statusesOf(run)).toEqual(['outcome_unknown', 'ok']);
       expect(answer.visits[0].raw).toContain('paid');
     },
+
+    async 'a late ToolError is kept too, since it says that nothing happened'({ start }) {
+      const write = call('hasty_write', { refusal: 'The card was declined.' }).held();
+      const run = await start([makes(write), says('Done.')]);
+      await expectAnswer(run);
+      write.release();
+
+      const lateOutput = { error: 'tool_error', message: 'The card was declined.' };
+      await eventually(async () => expect(await callsOf(run)).toMatchObject([{ lateOutput }]));
+    },
+
+    async 'a webhook that came before the write failed settles it'({ start }) {
+      const write = call('slow_write', { fault: 'The connection was reset.' }).held();
+      const run = await start([makes(write), says('Done.')]);
+      await reached(write);
+      await run.resolve('1.1', { output: 'paid' });
+      write.release();
+
+      await expectAnswer(run);
+      expect(await callsOf(run)).toMatchObject([{ status: 'ok', output: 'paid' }]);
+    },
   },
 );
