@@ -18,17 +18,17 @@ type Execution = Dispatched & { info: RunInfo; fingerprint: string | undefined }
 const GRACE_MS = 2000;
 
 export async function execute(turn: Turn, execution: Execution): Promise<undefined> {
-  const { environment, run, call, step } = turn;
-  const { tool, sent, effect, fingerprint } = execution;
+  const { environment, run, call } = turn;
+  const { tool, effect } = execution;
+  // A deploy has made a write of a call that began as something else. The attempt that it had is then its only one.
+  if (call.started && effect === 'write')
+    return turn.write({ ...startDraft(turn, execution), name: `restart:${call.id}` });
+
   const decide = (token: string): Draft[] | undefined => {
     // Our own start record can be there already, if the reply to its commit was lost.
     if (call.started?.token === token) return [];
     if (!turn.isCurrent) return undefined;
-    const body = { id: call.id, tool: call.tool, input: sent, effect, token, fingerprint };
-    // A deploy may have made a write of a call that began as something else. It then gets a start record of its own.
-    if (call.started)
-      return effect === 'write' ? [{ type: 'call.started', name: `restart:${call.id}`, step, body }] : [];
-    return [{ type: 'call.started', name: names.start(call.id), step, body }];
+    return call.started ? [] : [startDraft(turn, execution, token)];
   };
   // Even if its worker falls silent, a write may be under way until its deadline, so nobody moves on before then.
   const leaseMs = effect === 'write' ? Math.max(LEASE_MS, tool.timeout + GRACE_MS) : LEASE_MS;
@@ -40,6 +40,11 @@ export async function execute(turn: Turn, execution: Execution): Promise<undefin
     environment.pace.record(tool.name, durationMs);
     await record(turn, execution, { attempt, claim, durationMs });
   });
+}
+
+function startDraft({ call, step }: Turn, { sent, effect, fingerprint }: Execution, token?: string): Draft {
+  const body = { id: call.id, tool: call.tool, input: sent, effect, token, fingerprint };
+  return { type: 'call.started', name: names.start(call.id), step, body };
 }
 
 /** The call started as a write and its attempt is gone, or soon will be: wait for its claim, and never run it again. */

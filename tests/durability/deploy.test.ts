@@ -53,6 +53,17 @@ play('when new code replaces the old', replacing, {
     expect(await waitingItem(run)).toMatchObject({ kind: 'approval', tool: 'guarded' });
     expect(guarded.visits).toHaveLength(0);
   },
+
+  async 'guarantee 3: a call that was cut off is not repeated once its tool is declared a write'({ start, next }) {
+    const reclassed = call('reclassed').held();
+    const run = await start([makes(reclassed), makes(reclassed)]);
+    await reached(reclassed);
+    await next();
+
+    await eventually(async () => expect((await statusesOf(run))[0]).toBeDefined());
+    expect(reclassed.visits).toHaveLength(1);
+    expect(await waitingItem(run)).toMatchObject({ id: '2.1', reason: 'outcome_unknown' });
+  },
 });
 
 play(
