@@ -1,12 +1,16 @@
 import { ApplicationFailure } from '@temporalio/common';
-import { type Activities, STOP_FAILURE } from '../src/protocol/control.js';
+import { type Activities, HOOK_FAILURE, RETRY_FAILURE, STOP_FAILURE } from '../src/protocol/control.js';
 import { pendingIdFor } from '../src/protocol/ids.js';
 import { names, waitOf } from '../src/protocol/journal.js';
 import type { Pending } from '../src/protocol/run.js';
 import { readEntry } from '../src/store/journal.js';
 import type { ActiveRun } from './shared/active-run.js';
-import { agentOf, infoOf } from './shared/agents.js';
+import { agentOf, infoOf, LOOK_AGAIN_MS } from './shared/agents.js';
 import type { Environment } from './shared/environment.js';
+import { retryLater } from './shared/failures.js';
+import { untilAborted } from './shared/timing.js';
+
+const TIMEOUT_MS = 30_000;
 
 /** Calls an agent's `onWaiting`, or its `onFinish`. The workflow bounds the attempts, and goes on whatever happens. */
 export async function notify(
@@ -16,19 +20,22 @@ export async function notify(
 ): Promise<void> {
   await run.log.refresh();
   try {
-    if (waiting) await notifyWaiting(environment, run, waiting);
-    else await notifyFinished(environment, run);
+    const notifying = waiting ? notifyWaiting(environment, run, waiting) : notifyFinished(environment, run);
+    await untilAborted(notifying, AbortSignal.timeout(TIMEOUT_MS));
   } catch (error) {
-    if (error instanceof ApplicationFailure && error.type === STOP_FAILURE) throw error;
+    if (error instanceof ApplicationFailure && (error.type === STOP_FAILURE || error.type === RETRY_FAILURE))
+      throw error;
     environment.logger.error({ run: run.key, err: error }, `The agent's ${waiting ? 'onWaiting' : 'onFinish'} failed.`);
-    throw ApplicationFailure.retryable('the hook failed');
+    throw ApplicationFailure.nonRetryable('the hook failed', HOOK_FAILURE);
   }
 }
 
 async function notifyFinished(environment: Environment, run: ActiveRun): Promise<void> {
   const { result, setup, request } = run.state;
-  const agent = await agentOf(environment, run, setup?.agent ?? request.agent);
-  if (result)
+  const agent = environment.agents.get(setup?.agent ?? request.agent);
+  // Some worker had the agent if the run began, so this one is probably from the other side of a deploy.
+  if (!agent && setup) throw retryLater('unknown_agent', LOOK_AGAIN_MS);
+  if (agent && result)
     await agent.onFinish?.({ run: await infoOf(run, agent), result, idempotencyKey: run.idempotencyKey(names.end) });
 }
 

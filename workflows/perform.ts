@@ -6,7 +6,7 @@ import {
   scheduleLocalActivity,
   sleep,
 } from '@temporalio/workflow';
-import { type Activities, RETRY_FAILURE } from '../src/protocol/control.js';
+import { type Activities, HOOK_FAILURE, RETRY_FAILURE } from '../src/protocol/control.js';
 
 type Input<Name extends keyof Activities> = Parameters<Activities[Name]>[0];
 type Output<Name extends keyof Activities> = Awaited<ReturnType<Activities[Name]>>;
@@ -47,14 +47,24 @@ export async function perform<Name extends keyof Activities>(
   });
 }
 
+const MAX_HOOK_FAULTS = 6;
+/** Kills and deploys use these up. They are bounded because the agent may be gone for good. */
+const MAX_HOOK_DELIVERIES = 100;
+
 /** Calls a user's hook, a bounded number of times. Its failure is logged by the worker and changes nothing. */
-export async function performHook(input: Input<'notify'>): Promise<void> {
-  await scheduleActivity('notify', [input], {
-    summary: input.waiting ? 'onWaiting' : 'onFinish',
-    startToCloseTimeout: '30s',
-    heartbeatTimeout: HEARTBEAT_TIMEOUT_MS,
-    retry: { maximumAttempts: 6 },
-  }).catch(() => {});
+export async function performHook(input: Input<'notify'>, faults = 0): Promise<void> {
+  try {
+    if (faults) await sleep(1000 * 2 ** (faults - 1));
+    await scheduleActivity('notify', [input], {
+      summary: input.waiting ? 'onWaiting' : 'onFinish',
+      startToCloseTimeout: '25h',
+      heartbeatTimeout: HEARTBEAT_TIMEOUT_MS,
+      retry: { ...RETRY, maximumAttempts: MAX_HOOK_DELIVERIES },
+    });
+  } catch (error) {
+    const isHooksFault = applicationFailureOf(error)?.type === HOOK_FAILURE;
+    if (isHooksFault && faults + 1 < MAX_HOOK_FAULTS) await performHook(input, faults + 1);
+  }
 }
 
 export function applicationFailureOf(error: unknown): ApplicationFailure | undefined {

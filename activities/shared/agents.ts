@@ -12,7 +12,7 @@ import { halted, retryLater, stopRun } from './failures.js';
 
 /** How long a deploy may leave a new run without its agent, or a call without its tool. */
 export const DEPLOY_GRACE_MS = 60_000;
-const LOOK_AGAIN_MS = 2000;
+export const LOOK_AGAIN_MS = 2000;
 
 /** Records why the run is held up, and gives the failure that has Temporal try again, perhaps on another worker. */
 export async function holdUp({ log, state }: ActiveRun, reason: Reason, message: string): Promise<Error> {

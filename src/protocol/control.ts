@@ -18,6 +18,8 @@ export const WORKFLOW_TASK_TIMEOUT_MS = 5000;
 export const STOP_FAILURE = 'Stop';
 /** The type of the failure that asks for another attempt. Its one detail is the delay in milliseconds. */
 export const RETRY_FAILURE = 'Retry';
+/** The type of the failure of a user's hook. */
+export const HOOK_FAILURE = 'HookFailed';
 /** The type of the failure of a failed run's workflow. Its one detail is a `Report`. */
 export const RUN_FAILURE = 'RunFailed';
 

@@ -103,6 +103,20 @@ play(
       await expectAnswer(run);
       expect(await statusesOf(run)).toEqual(['ok', 'ok']);
     },
+
+    async 'onFinish waits for a worker that has the agent'({ start, next, world, workflows }) {
+      const hook = world.hook();
+      const { run } = await startWaiting(start, [], { agent: 'newcomer', context: hook.key });
+      await next();
+      await run.cancel();
+      await eventually(async () => {
+        const { raw } = await workflows.getHandle(run.id).describe();
+        expect(raw.pendingActivities[0].attempt).toBeGreaterThan(1);
+      });
+      await next();
+
+      await reached(hook);
+    },
   },
 );
 
