@@ -44,12 +44,13 @@ export async function think(environment: Environment, run: ActiveRun, input: Thi
     if (state.result) return finishedThought(environment, run, state.result);
   }
 
-  const { stop, calls, proposed } = state.steps.get(input.step) as StepState;
+  const { stop, calls, proposed, heard } = state.steps.get(input.step) as StepState;
   if (stop) return thoughtOf(run, { kind: 'stopped', stop });
-  if (!calls.length) return thoughtOf(run, { kind: proposed ? 'proposed' : 'replied' });
+  if (!calls.length) return thoughtOf(run, { kind: proposed ? 'proposed' : 'replied', heard });
   const briefs = await briefsOf({ environment, run }, agent, calls);
   const outcomes = await makeFreeCalls({ environment, run }, briefs, input);
-  return thoughtOf(run, { kind: 'calls', calls: briefs, reserve: reserveOf(run, agent, input.allowance), outcomes });
+  const reserve = reserveOf(run, agent, input.allowance);
+  return thoughtOf(run, { kind: 'calls', calls: briefs, reserve, outcomes, heard });
 }
 
 function stopped(reason: Reason): { kind: 'stopped'; stop: StopCode } {

@@ -6,8 +6,8 @@ import type { Environment } from './environment.js';
 
 type Without<Union, Key extends PropertyKey> = Union extends unknown ? Omit<Union, Key> : never;
 
-export function thoughtOf(run: ActiveRun, gist: Without<Thought, 'tally' | 'heard'>): Thought {
-  return { ...gist, tally: run.tally, heard: run.state.lastHeard };
+export function thoughtOf(run: ActiveRun, gist: Without<Thought, 'tally'>): Thought {
+  return { ...gist, tally: run.tally };
 }
 
 export function finishedThought(environment: Environment, run: ActiveRun, result: RunResult): Thought {

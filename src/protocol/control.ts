@@ -113,7 +113,7 @@ export type Report = RunResult | { status: Status; reason?: Reason; usage: Usage
 
 export type Thought = {
   tally: Tally;
-  /** The `seq` of the last message that the model has read. */
+  /** The `seq` of the last message that the model had read by this step. */
   heard?: number;
 } & (
   | { kind: 'finished'; report: Report; preview?: string }

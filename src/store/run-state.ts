@@ -29,6 +29,8 @@ export interface CallState extends RequestedCall {
 
 export interface StepState extends Pick<Bodies['step.finished'], 'saw' | 'proposed' | 'stop'> {
   calls: CallState[];
+  /** The `seq` of the last message that the model had read by this step. */
+  heard?: number;
   checked?: Bodies['answer.checked'];
 }
 
@@ -68,7 +70,6 @@ export class RunState {
   streamed = false;
   /** The `seq` of the last message or result: something that the model must read before it may answer. */
   lastNews = 0;
-  lastHeard: number | undefined;
   unread: { seq: number; content: Part[] }[] = [];
   result: RunResult | undefined;
   readonly steps = new Map<number, StepState>();
@@ -186,10 +187,10 @@ export class RunState {
       this.calls.set(call.id, call);
       this.openCalls.add(call);
     }
-    this.steps.set(step, { calls, saw: body.saw, proposed: body.proposed, stop: body.stop });
+    const heard = this.unread.findLast(({ seq }) => seq <= body.saw)?.seq ?? this.steps.get(this.lastStep)?.heard;
+    this.steps.set(step, { calls, heard, saw: body.saw, proposed: body.proposed, stop: body.stop });
     this.lastStep = step;
     this.lastText = body.text;
-    this.lastHeard = this.unread.findLast(({ seq }) => seq <= body.saw)?.seq ?? this.lastHeard;
     this.unread = this.unread.filter(({ seq }) => seq > body.saw);
   }
 

@@ -126,6 +126,21 @@ play('when a workflow is reset', oneWorker, {
     expect(await callsOf(run)).toMatchObject([{ status: 'ok', output: 'Helped.' }]);
     expect(visitsOf(write, refund)).toEqual([1, 1]);
   },
+
+  async 'guarantee 2: a run that was steered out of a loop is not stuck on the way'({ start, workflows }) {
+    const read = call('read');
+    const repeats = (count) => Array.from({ length: count }, () => makes(read));
+    const steered = makes(read).held();
+    const run = await start([...repeats(2), steered, ...repeats(3), makes(call('refund')), says('Done.')]);
+    await reached(steered);
+    await run.send('Keep checking.');
+    steered.release();
+    const { id } = await waitingItem(run);
+    await reset(workflows, run.id);
+    await run.approve(id);
+
+    await expectAnswer(run);
+  },
 });
 
 play('when a client dies between its two writes', oneWorker, {
