@@ -30,7 +30,8 @@ export async function close(
     info: await infoOf(run, agent),
     models: agent.models,
     allowance,
-    streamAs: step,
+    // After a kill, the journal can be steps ahead of the workflow.
+    streamAs: Math.max(step, state.lastStep + 1),
     prepare: ({ model, slot }, left) => {
       const all = transcript.messagesAt(log.seq, [closingNote(stop.reason)]);
       const versions = versionsOf(all, transcript.countedLength).map((messages) => ({

@@ -237,6 +237,18 @@ play('when the worker is killed in mid-write', killing(1), {
   },
 });
 
+play('when the worker is killed with little time left', killing(1), {
+  async 'a run whose time runs out meanwhile closes after its last step'({ start, next }) {
+    const last = says('Never read.', 'So far, two calls.').held();
+    const run = await start([makes(call('write')), makes(call('read')), last], { budget: { time: '11s' } });
+    await reached(last);
+    await next();
+
+    expect(await run.result()).toMatchObject({ status: 'exhausted', reason: 'time', partial: 'So far, two calls.' });
+    expect(await firstEvent(run, 'text.delta')).toMatchObject({ step: 3 });
+  },
+});
+
 play('when worker after worker is killed', killing(2), {
   async "guarantee 1: kills do not use up a tool's retries"({ start, next }) {
     const read = call('read').held(2);
