@@ -1,5 +1,5 @@
-import { PerdureError } from '../protocol/errors.js';
-import type { Database } from '../store/database.js';
+import { messageOf, PerdureError } from '../protocol/errors.js';
+import { type Database, isOutage } from '../store/database.js';
 import { patient } from '../store/patient.js';
 import type { Services } from '../store/services.js';
 import { Watcher } from './watcher.js';
@@ -22,5 +22,26 @@ export function linkTo(services: Services): Link {
     closed ??= services.close();
     return closed;
   };
-  return { ...services, patientDatabase, watcher: new Watcher(patientDatabase, closing.signal), close };
+  return {
+    ...services,
+    database: plainSpoken(services.database),
+    patientDatabase,
+    watcher: new Watcher(patientDatabase, closing.signal),
+    close,
+  };
+}
+
+/** Other callers do not wait, so they are told of an outage in a way that they can act on. */
+function plainSpoken(database: Database): Database {
+  const explain = (cause: unknown): never => {
+    if (!isOutage(cause)) throw cause;
+    throw new PerdureError('unavailable', `Postgres is unavailable (${messageOf(cause)}): try again shortly.`, {
+      cause,
+    });
+  };
+  return {
+    query: <Row>(text: string, values?: unknown[]) => database.query<Row>(text, values).catch(explain),
+    transaction: (work) => database.transaction(work).catch(explain),
+    close: () => database.close(),
+  };
 }

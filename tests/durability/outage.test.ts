@@ -95,6 +95,20 @@ play('when Temporal is down', crashing('temporal', startCrashableTemporal), {
 
 play('when Postgres is down', crashing('postgres', startCrashablePostgres), {
   ...callsInFlight,
+
+  async 'guarantee 8: what cannot be stored is refused, and can be given again'({ start, next }) {
+    const refund = call('refund');
+    const run = await start([makes(refund), says('Done.')]);
+    await waitingItem(run);
+    await next();
+    await expect(run.approve('1.1')).rejects.toMatchObject({ code: 'unavailable' });
+    await expect(start([])).rejects.toMatchObject({ code: 'unavailable' });
+    await next();
+
+    await run.approve('1.1');
+    await expectAnswer(run);
+    expect(refund.visits).toHaveLength(1);
+  },
 });
 
 play(
