@@ -58,7 +58,8 @@ export class Claims {
 
     const token = randomBytes(9).toString('base64url');
     const controller = new AbortController();
-    const terms = (action: ClaimTerms['action']): ClaimTerms => ({ name, token, action, ms: leaseMs });
+    let takenAt: number | undefined;
+    const terms = (action: ClaimTerms['action']): ClaimTerms => ({ name, token, action, ms: leaseMs, takenAt });
     const attempt = async (): Promise<Result | undefined> => {
       for (;;) {
         const appended = await log.write(() => {
@@ -66,6 +67,7 @@ export class Claims {
           return drafts && { drafts, claim: terms('take'), unlessHalted: true };
         });
         if (!appended) return undefined;
+        takenAt = appended.lastSeq;
         if (appended.outcome === 'ok') return work({ token, signal: controller.signal, terms });
         if (appended.outcome !== 'taken') throw halted();
         if (this.draining) throw shuttingDown();

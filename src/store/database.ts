@@ -17,10 +17,12 @@ export interface Database extends Queryable {
 }
 
 const CONNECT_TIMEOUT_MS = 5000;
+/** A server that vanishes, as in a failover, closes no connection. The system's default is to look after two hours. */
+const KEEP_ALIVE = { keepAlive: true, keepAliveInitialDelayMillis: 10_000 };
 
 /** Connects, and brings the `perdure` schema up to date. */
 export async function openDatabase(url: string, poolSize = 10): Promise<Database> {
-  const pool = new pg.Pool({ connectionString: url, max: poolSize, keepAlive: true, Client: PromptClient });
+  const pool = new pg.Pool({ connectionString: url, max: poolSize, ...KEEP_ALIVE, Client: PromptClient });
   // A broken connection fails the query that uses it. Left unheard, its event would end the process.
   pool.on('error', () => {});
   pool.on('connect', (connection) => connection.on('error', () => {}));

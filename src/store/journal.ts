@@ -12,6 +12,8 @@ export interface ClaimTerms {
    */
   action: 'take' | 'hold' | 'release' | 'drop';
   ms?: number;
+  /** Where the journal ended when the claim was taken. */
+  takenAt?: number;
 }
 
 /** What must hold for an append to happen. It writes nothing otherwise. */

@@ -93,6 +93,30 @@ play('when Temporal is down', crashing('temporal', startCrashableTemporal), {
   },
 });
 
+play(
+  'when Postgres crashes just as a model call begins',
+  {
+    modes: ['default'],
+    servers: async () => ({ postgres: await startCrashablePostgres() }),
+    direct: ({ spawn }) => spawn().then(() => []),
+  },
+  {
+    async 'guarantee 2: the reply is kept, though the claim on it was lost'({ start, postgres }) {
+      const answer = says('Done.').held();
+      const run = await start([answer]);
+      await reached(answer);
+      // A claim is committed without waiting for the disk. Whether a crash takes it is chance, so it is taken here.
+      await sql('delete from perdure.claims', [], postgres.address);
+      await postgres.crash();
+      answer.release();
+      await postgres.restart();
+
+      await expectAnswer(run);
+      expect(answer.visits).toHaveLength(1);
+    },
+  },
+);
+
 play('when Postgres is down', crashing('postgres', startCrashablePostgres), {
   ...callsInFlight,
 

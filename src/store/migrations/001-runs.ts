@@ -128,13 +128,15 @@ begin
     if found then outcome := 'ruled_out'; return; end if;
   end if;
 
-  if lease ->> 'action' = 'take' then
+  -- A crash can lose a bare claim. While the journal has not grown no other attempt has ended, so it is taken again.
+  if lease ->> 'action' = 'take' or (lease ->> 'takenAt')::int = r.seq then
     insert into perdure.claims as c
     values (run_key, lease ->> 'name', lease ->> 'token', now() + (lease ->> 'ms')::float8 * interval '1 ms')
     on conflict (run, name) do update set token = excluded.token, until = excluded.until
-    where c.until < now() or c.token = excluded.token;
-    if not found then outcome := 'taken'; return; end if;
-  elsif lease ->> 'action' = 'hold' then
+    where lease ->> 'action' = 'take' and (c.until < now() or c.token = excluded.token);
+  end if;
+
+  if lease ->> 'action' in ('take', 'hold') then
     perform from perdure.claims where run = run_key and name = lease ->> 'name' and token = lease ->> 'token';
     if not found then outcome := 'taken'; return; end if;
   elsif lease is not null then
