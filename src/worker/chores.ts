@@ -4,7 +4,7 @@ import type { Environment } from '../../activities/shared/environment.js';
 import { announceAgents } from '../store/agents.js';
 import { deleteExpired } from '../store/delete.js';
 import { ensureAgentAttribute } from './search-attribute.js';
-import { sweep, sweepTerminated } from './sweeper.js';
+import { sweep, terminationSweeper } from './sweeper.js';
 
 export const HEARTBEAT_MS = 2500;
 
@@ -34,7 +34,7 @@ export function startChores(environment: Environment, { beating, retention, sign
     for (const activity of beating) activity.heartbeat();
   });
   void every(2000, 'check on runs', () => sweep(environment));
-  void every(3000, 'look for terminated runs', () => sweepTerminated(environment));
+  void every(3000, 'look for terminated runs', terminationSweeper(environment));
   void every(15_000, 'announce the agents', async () => {
     environment.runs.forgetIdle();
     await announceAgents(database, taskQueue, [...environment.agents.values()]);

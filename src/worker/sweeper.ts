@@ -5,7 +5,10 @@ import type { Services } from '../store/services.js';
 import { isTemporalOutage } from '../store/workflow-control.js';
 
 const BATCH = 50;
-const LOOK_BACK_MS = 30_000;
+/** `sweep` reaches every run within this time. */
+const FIRST_LOOK_BACK_MS = 3_600_000;
+/** Temporal's lists lag behind its workflows, and its clock is not ours. */
+const OVERLAP_MS = 30_000;
 
 /** Checks the runs that are due. The longer a run has gone without news, the less often it is. */
 export async function sweep(services: Services): Promise<void> {
@@ -26,14 +29,18 @@ export async function sweep(services: Services): Promise<void> {
   );
 }
 
-/** Finds lately terminated workflows in one query, so that their runs do not wait for their turn. */
-export async function sweepTerminated(services: Services): Promise<void> {
-  const since = new Date(Date.now() - LOOK_BACK_MS).toISOString();
-  const query = `WorkflowType = '${WORKFLOW_TYPE}' AND TaskQueue = ${JSON.stringify(services.taskQueue)}
-    AND ExecutionStatus IN ('Terminated', 'TimedOut') AND CloseTime > '${since}'`;
-  const keys: string[] = [];
-  for await (const { workflowId } of services.temporal.workflow.list({ query })) keys.push(workflowId);
-  await reconcileAll(services, keys);
+/** Gives a chore that finds terminated workflows in one query, so that their runs do not wait for their turn. */
+export function terminationSweeper(services: Services): () => Promise<void> {
+  let since = Date.now() - FIRST_LOOK_BACK_MS;
+  return async () => {
+    const began = Date.now();
+    const query = `WorkflowType = '${WORKFLOW_TYPE}' AND TaskQueue = ${JSON.stringify(services.taskQueue)}
+      AND ExecutionStatus IN ('Terminated', 'TimedOut') AND CloseTime > '${new Date(since).toISOString()}'`;
+    const keys: string[] = [];
+    for await (const { workflowId } of services.temporal.workflow.list({ query })) keys.push(workflowId);
+    since = began - OVERLAP_MS;
+    await reconcileAll(services, keys);
+  };
 }
 
 /** One run's failure does not hold up the others. */

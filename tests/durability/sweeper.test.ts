@@ -1,6 +1,8 @@
 // What is done to a run from Temporal's side, and what a dead client leaves half done.
 import { connect } from 'perdure';
-import { expect } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
+import { openServices } from '../../src/store/services.js';
+import { terminationSweeper } from '../../src/worker/sweeper.js';
 import { unique } from '../support/harness.js';
 import {
   callsOf,
@@ -189,3 +191,15 @@ play(
     },
   },
 );
+
+test('a worker that starts ten minutes after a terminate finds it at once', async () => {
+  const taskQueue = unique('sweeper');
+  const [client, services] = await Promise.all([connect({ taskQueue }), openServices({ taskQueue }, {})]);
+  onTestFinished(() => Promise.all([client.close(), services.close()]));
+  const run = await client.start('clerk', 'Do it.');
+  await services.temporal.workflow.getHandle(run.id).terminate();
+
+  vi.setSystemTime(Date.now() + 600_000);
+  onTestFinished(() => void vi.useRealTimers());
+  await expect.poll(() => terminationSweeper(services)().then(() => run.describe())).toMatchObject(TERMINATED);
+});
