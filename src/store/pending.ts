@@ -32,6 +32,8 @@ export interface PendingItem extends Pending, Scope {
   runId: string;
   workflowId: string;
   agent: string;
+  /** The start of that run's task. */
+  title: string;
   /** ISO 8601. */
   since: string;
 }
@@ -40,7 +42,7 @@ export interface PendingItem extends Pending, Scope {
 export async function listPending(database: Queryable, scope: Scope, limit: number): Promise<PendingItem[]> {
   const rows = await database.query<{ run: string; body: string; root: Omit<PendingItem, keyof Pending> }>(
     `select run, body, json_strip_nulls(json_build_object('runId', r.id, 'workflowId', r.key, 'agent', r.agent,
-       'tenant', nullif(r.tenant, ''), 'user', nullif(r.user_id, ''), 'since', ${isoTime('j.at')})) as root
+       'title', r.title, 'tenant', nullif(r.tenant, ''), 'user', nullif(r.user_id, ''), 'since', ${isoTime('j.at')})) as root
      from ${PENDING_ENTRIES} join perdure.runs r on r.key = p.root
      where ${IN_SCOPE} and p.kind <> 'sleep' order by j.at limit $3`,
     [...scopeValues(scope), limit],
