@@ -1,0 +1,85 @@
+import { Hono, type MiddlewareHandler } from 'hono';
+import { bodyLimit } from 'hono/body-limit';
+import { cors } from 'hono/cors';
+import { rateLimiter } from 'hono-rate-limiter';
+import { destination, pino } from 'pino';
+import { parseOptions } from '../protocol/options.js';
+import { authenticator } from './authenticate.js';
+import type { Caller } from './caller.js';
+import { consoleApp } from './console.js';
+import { Refusal, responseTo } from './errors.js';
+import { type HandlerOptions, handlerOptions, type Settings } from './options.js';
+import { actionRoutes } from './routes/actions.js';
+import { readRoutes } from './routes/read.js';
+import { startRoutes } from './routes/start.js';
+import { Streams } from './streams.js';
+
+export type Handler = (request: Request) => Promise<Response>;
+
+type Environment = { Variables: { caller: Caller } };
+
+const ROUTES = [...startRoutes, ...readRoutes, ...actionRoutes];
+
+/** The HTTP API and the console, for any server that speaks `Request` and `Response`. */
+export function createHandler(options: HandlerOptions): Handler {
+  const settings = parseOptions('createHandler()', handlerOptions, options);
+  const { basePath, origins, limits, logger = pino(destination(2)) } = settings;
+  const authenticate = authenticator(settings);
+  const streams = new Streams(settings, authenticate);
+  const operator = settings.client.limited({ activeRuns: limits.activeRuns });
+  const api = `${basePath}/v1`;
+
+  const app = new Hono<Environment>();
+  app.onError((error) => responseTo(error, logger));
+  app.notFound(() => responseTo(new Refusal('not_found', `There is no such route: see ${api}/openapi.json.`), logger));
+  app.use(async (context, next) => {
+    // Headers set from here on, such as the rate limiter's, are carried over to whatever response is given.
+    context.res.headers.set('x-content-type-options', 'nosniff');
+    await next();
+    if (!context.res.headers.has('cache-control')) context.res.headers.set('cache-control', 'no-store');
+  });
+  app.route('/', consoleApp(basePath));
+  if (origins.length) app.use(`${api}/*`, cors({ origin: origins, exposeHeaders: ['retry-after'], maxAge: 600 }));
+
+  let document: Promise<object> | undefined;
+  app.on('GET', [`${api}/openapi.json`, `${basePath}/openapi.json`], async (context) => {
+    document ??= import('./openapi.js').then(({ openApiDocument }) => openApiDocument(ROUTES, basePath));
+    return context.json(await document);
+  });
+
+  app.use(`${api}/*`, async (context, next) => {
+    context.set('caller', await authenticate(context.req.raw));
+    await next();
+  });
+  app.use(`${api}/*`, ...limiters(limits));
+
+  for (const route of ROUTES) {
+    app.on(route.method, api + route.path.replace('{id}', ':id'), async (context) => {
+      const caller = context.get('caller');
+      const client = caller.allTenants ? operator : operator.as({ tenant: caller.tenant, user: caller.user });
+      const id = context.req.param('id') ?? '';
+      const reply = await route.respond({ caller, client, id, request: context.req.raw, settings, streams }, context);
+      return reply instanceof Response ? reply : Response.json(reply);
+    });
+  }
+  return async (request) => app.fetch(request);
+}
+
+function limiters({ requestsPerMinute, bodyBytes }: Settings['limits']): MiddlewareHandler<Environment>[] {
+  return [
+    rateLimiter<Environment>({
+      windowMs: 60_000,
+      limit: requestsPerMinute,
+      keyGenerator: (context) => context.get('caller').tenant ?? '',
+      handler: () => {
+        throw new Refusal('too_many', `The limit of ${requestsPerMinute} requests a minute has been reached.`);
+      },
+    }),
+    bodyLimit({
+      maxSize: bodyBytes,
+      onError: () => {
+        throw new Refusal('too_large', `The body is over the limit of ${bodyBytes} bytes.`);
+      },
+    }),
+  ];
+}

@@ -1,0 +1,132 @@
+// The routes that act on a run. Each is named for the method of `Run` that it calls.
+import { z } from 'zod';
+import type { Run, RunDescription } from '../../client/index.js';
+import { budgetOption } from '../../protocol/options.js';
+import { assertCan, assertMaySteer, can } from '../caller.js';
+import { Refusal } from '../errors.js';
+import { type Route, runRoute, type Visit } from '../route.js';
+import * as schemas from '../schemas.js';
+import { runView } from '../views.js';
+
+type Action<Body> = Visit & { run: Run; described: RunDescription; body: Body };
+
+const item = z.strictObject({ id: z.string().describe("The pending item's id.") });
+
+function action<Body>(
+  { name, summary, body }: { name: string; summary: string; body?: z.ZodType<Body> },
+  act: (input: Action<Body>) => Promise<void>,
+): Route {
+  const replies = { 200: { description: 'The run, as it is now.', schema: schemas.run } };
+  return runRoute({ method: 'post', path: `/runs/{id}/${name}`, name, summary, body, replies }, async (input) => {
+    await act(input);
+    return runView(input.caller, input.run);
+  });
+}
+
+/**
+ * To settle an item is to decide what a tool does or returns. Only a question is meant for the run's own user.
+ * An item that is not listed is refused too, since `resolve` also takes a call that has yet to defer.
+ */
+async function assertMaySettle({ caller, run, described, body }: Action<{ id: string }>): Promise<void> {
+  if (can(caller, 'approve')) return;
+  const pending = described.pending.find(({ id }) => id === body.id);
+  if (!pending) throw new Refusal('not_found', `The run is not waiting for "${body.id}".`);
+  if (pending.kind !== 'question') assertCan(caller, 'approve', 'settle anything but a question');
+  await assertMaySteer(caller, run);
+}
+
+export const actionRoutes: Route[] = [
+  action(
+    {
+      name: 'approve',
+      summary: 'Let a call run, with another input if one is given. Needs the right "approve"',
+      body: item.extend({ input: z.unknown().optional() }),
+    },
+    async ({ caller, run, body: { id, input } }) => {
+      assertCan(caller, 'approve', 'approve a call');
+      await run.approve(id, { input, by: caller.name });
+    },
+  ),
+
+  action(
+    {
+      name: 'reject',
+      summary: 'Refuse a call or decline a question. Anything but a question needs the right "approve"',
+      body: item.extend({ reason: z.string().optional() }),
+    },
+    async (input) => {
+      await assertMaySettle(input);
+      await input.run.reject(input.body.id, { reason: input.body.reason, by: input.caller.name });
+    },
+  ),
+
+  action(
+    {
+      name: 'resolve',
+      summary: 'Answer a question or a deferred call. Anything but a question needs the right "approve"',
+      body: item.extend({ output: z.unknown().refine((output) => output !== undefined, 'give the answer') }),
+    },
+    async (input) => {
+      await assertMaySettle(input);
+      await input.run.resolve(input.body.id, { output: input.body.output, by: input.caller.name });
+    },
+  ),
+
+  action(
+    { name: 'expire', summary: 'End a wait as if its time had run out. Needs the right "approve"', body: item },
+    async ({ caller, run, body }) => {
+      assertCan(caller, 'approve', 'end a wait');
+      await run.expire(body.id);
+    },
+  ),
+
+  action(
+    { name: 'send', summary: 'Say something to the model', body: z.strictObject({ message: schemas.content }) },
+    async ({ caller, run, body }) => {
+      await assertMaySteer(caller, run);
+      await run.send(body.message);
+    },
+  ),
+
+  action(
+    {
+      name: 'extend',
+      summary: 'Add to the budget. Needs the right "budget"',
+      body: z.strictObject({ budget: budgetOption }),
+    },
+    async ({ caller, run, body }) => {
+      assertCan(caller, 'budget', 'extend a budget');
+      await run.extend(body.budget);
+    },
+  ),
+
+  action({ name: 'cancel', summary: 'Stop a run and its sub-agents' }, ({ run }) => run.cancel()),
+
+  action(
+    {
+      name: 'rate',
+      summary: 'Correct whether a run succeeded, for memory. Needs the right "manage"',
+      body: z.strictObject({ success: z.boolean(), note: z.string().optional() }),
+    },
+    async ({ caller, run, body }) => {
+      assertCan(caller, 'manage', 'rate a run');
+      await run.rate(body);
+    },
+  ),
+
+  runRoute(
+    {
+      method: 'delete',
+      path: '/runs/{id}',
+      name: 'deleteRun',
+      summary: 'Remove a finished run for good. Needs the right "manage"',
+      replies: { 204: { description: 'The run is gone.' } },
+    },
+    async ({ caller, run }) => {
+      // A run is the record of what its tools did and who allowed it.
+      assertCan(caller, 'manage', 'delete a run');
+      await run.delete();
+      return new Response(null, { status: 204 });
+    },
+  ),
+];

@@ -1,0 +1,191 @@
+// The routes that change nothing.
+import { z } from 'zod';
+import { RIGHTS } from '../../client/keys.js';
+import { redactEpisode } from '../../client/redact.js';
+import { isPerdureError } from '../../protocol/errors.js';
+import { labelOption } from '../../protocol/options.js';
+import { STATUSES } from '../../protocol/run.js';
+import { isWithin, scopeOptions } from '../../store/request.js';
+import { assertCan, can } from '../caller.js';
+import { Refusal } from '../errors.js';
+import { type Route, route, runRoute } from '../route.js';
+import * as schemas from '../schemas.js';
+import { pendingView, runView } from '../views.js';
+
+const DEFAULT_PAGE = 100;
+
+const page = z.strictObject({ limit: schemas.numberUpTo(1000).describe(`Default: ${DEFAULT_PAGE}.`) });
+const status = z.enum(STATUSES);
+
+const runsQuery = scopeOptions.extend({
+  agent: labelOption.optional(),
+  status: z.union([status, z.array(status)], `expected one of ${STATUSES.join(', ')}`).optional(),
+  session: labelOption.optional(),
+  parent: z.string().min(1).optional().describe('List this run\'s sub-agents. Needs the right "tool-data".'),
+  before: z.string().optional().describe('The `next` of the page before.'),
+  ...page.shape,
+});
+
+const eventsQuery = z.strictObject({
+  after: z.string().optional().describe('The last `seq` that was read. `Last-Event-ID` overrides it.'),
+  format: z.enum(['events', 'ai-sdk']).optional(),
+});
+
+function listOf(name: string, item: z.ZodType, more: z.ZodRawShape = {}): Route['replies'] {
+  return { 200: { description: `The ${name}.`, schema: z.object({ [name]: z.array(item), ...more }) } };
+}
+
+export const readRoutes: Route[] = [
+  route(
+    {
+      method: 'get',
+      path: '/runs',
+      name: 'listRuns',
+      summary: 'List runs, newest first',
+      query: runsQuery,
+      replies: listOf('runs', schemas.runSummary, { next: z.string().optional() }),
+    },
+    async ({ caller, client, query: { limit = DEFAULT_PAGE, ...filter } }) => {
+      if (filter.parent !== undefined) assertCan(caller, 'tool-data', 'list sub-agents');
+      const runs = await client.runs({ ...filter, limit });
+      return { runs, next: runs[limit - 1]?.cursor };
+    },
+  ),
+
+  runRoute(
+    {
+      method: 'get',
+      path: '/runs/{id}',
+      name: 'getRun',
+      summary: 'Read a run: its status, what it waits for, and its result once it has one',
+      replies: { 200: { description: 'The run.', schema: schemas.run } },
+    },
+    ({ caller, run, described }) => runView(caller, run, described),
+  ),
+
+  runRoute(
+    {
+      method: 'get',
+      path: '/runs/{id}/episode',
+      name: 'getEpisode',
+      summary: "Read a run's steps and calls",
+      replies: { 200: { description: 'The episode.', schema: schemas.episode } },
+    },
+    async ({ caller, run }) => (can(caller, 'tool-data') ? run.episode() : redactEpisode(await run.episode())),
+  ),
+
+  route(
+    {
+      method: 'get',
+      path: '/runs/{id}/events',
+      name: 'streamEvents',
+      summary: 'Follow a run to its end',
+      query: eventsQuery,
+      headers: z.object({ 'Last-Event-ID': z.string().optional() }),
+      replies: {
+        200: { description: 'Server-sent events.', mediaType: 'text/event-stream', schema: z.string() },
+        204: { description: 'The run has ended, and there are no later events.' },
+      },
+    },
+    async ({ caller, client, id, request, streams, query: { format } }) => {
+      const response = await client.run(id).toResponse(request, { format, toolData: can(caller, 'tool-data') });
+      return streams.admit(caller, request, response);
+    },
+  ),
+
+  route(
+    {
+      method: 'get',
+      path: '/pending',
+      name: 'listPending',
+      summary: 'List what runs wait for, oldest first',
+      query: page,
+      replies: listOf('pending', schemas.pendingItem),
+    },
+    async ({ caller, client, query }) => ({
+      pending: (await client.pending(query)).map(
+        ({ runId, workflowId, agent, title, tenant, user, since, ...pending }) => ({
+          ...pendingView(caller, pending),
+          ...{ runId, workflowId, agent, title, tenant, user, since },
+        }),
+      ),
+    }),
+  ),
+
+  route(
+    {
+      method: 'get',
+      path: '/agents',
+      name: 'listAgents',
+      summary: 'List agents',
+      replies: listOf('agents', schemas.agent),
+    },
+    async ({ client }) => ({ agents: await client.agents() }),
+  ),
+
+  route(
+    {
+      method: 'get',
+      path: '/sessions',
+      name: 'listSessions',
+      summary: 'List sessions, most recently used first',
+      query: page,
+      replies: listOf('sessions', schemas.session),
+    },
+    async ({ client, query }) => ({ sessions: await client.sessions(query) }),
+  ),
+
+  route(
+    {
+      method: 'get',
+      path: '/sessions/{id}/messages',
+      name: 'listMessages',
+      summary: 'Read what was said in a session',
+      query: scopeOptions,
+      replies: listOf('messages', schemas.message),
+    },
+    async ({ caller, client, id, query }) => {
+      const missing = new Refusal('not_found', `There is no session "${id}".`);
+      if (!isWithin(caller, query)) throw missing;
+      const messages = await (Object.keys(query).length ? client.as(query) : client)
+        .session(id)
+        .messages()
+        .catch((error: unknown) => {
+          if (!isPerdureError(error, 'conflict')) throw error;
+          throw new Refusal('conflict', `Several users have a session "${id}": choose one with ?user=.`);
+        });
+      if (!messages.length) throw missing;
+      return { messages };
+    },
+  ),
+
+  route(
+    {
+      method: 'get',
+      path: '/costs',
+      name: 'listCosts',
+      summary: 'Sum up cost by agent and day',
+      query: z.strictObject({
+        days: schemas.numberUpTo(366).describe('Counted back from today, in UTC. Default: 30.'),
+      }),
+      replies: listOf('costs', schemas.dailyCost),
+    },
+    async ({ client, query }) => ({ costs: await client.costs(query) }),
+  ),
+
+  route(
+    {
+      method: 'get',
+      path: '/me',
+      name: 'getCaller',
+      summary: 'Show what the credential stands for',
+      replies: { 200: { description: 'The caller.', schema: schemas.me } },
+    },
+    async ({ caller, settings }) => {
+      const { name, tenant, user, permissions } = caller;
+      const rights = RIGHTS.filter((right) => can(caller, right));
+      const temporalUi = can(caller, 'tool-data') ? settings.temporalUi : undefined;
+      return { name, tenant, user, rights, permissions, temporalUi };
+    },
+  ),
+];

@@ -1,0 +1,196 @@
+// The API's shapes, for the OpenAPI document. `satisfies` keeps them in step with the client's types.
+import { z } from 'zod';
+import type * as sdk from '../client/index.js';
+import { RIGHTS } from '../client/keys.js';
+import { LIMITS } from '../protocol/budget.js';
+import { FINAL_STATUSES, STATUSES } from '../protocol/run.js';
+import { STATUS_OF } from './errors.js';
+
+type FieldsOf<Value> = Record<keyof Value, z.ZodType>;
+
+const text = z.string();
+const moment = z.iso.datetime();
+const scope = { tenant: text.optional(), user: text.optional() };
+const toolData = z.unknown().optional().describe('Only with the right "tool-data".');
+
+const part = z.union([
+  z.strictObject({ type: z.literal('text'), text }),
+  z.strictObject({
+    type: z.enum(['image', 'file']),
+    mediaType: text,
+    data: text.describe('Base64.'),
+    name: text.optional(),
+  }),
+]);
+
+export const content = z
+  .union([text, z.array(part)], 'expected a string, or a list of text, image and file parts')
+  .meta({ id: 'Content' });
+
+export const error = z
+  .object({ error: z.object({ code: z.enum(Object.keys(STATUS_OF)), message: text }) })
+  .meta({ id: 'Error' });
+
+const usage = z
+  .object({
+    steps: z.int(),
+    toolCalls: z.int(),
+    inputTokens: z.number(),
+    outputTokens: z.number(),
+    cachedTokens: z.number(),
+    cost: z.number().describe('USD.'),
+  } satisfies FieldsOf<sdk.Usage>)
+  .meta({ id: 'Usage' });
+
+const limits = z
+  .object(Object.fromEntries(LIMITS.map((limit) => [limit, z.number().optional()])))
+  .meta({ id: 'Limits', description: 'A missing field has no limit. Cost is in USD, and time in milliseconds.' });
+
+const pendingFields = {
+  id: text,
+  kind: z.enum(['approval', 'question', 'deferred', 'sleep', 'budget']),
+  tool: text.optional(),
+  input: z.unknown().optional().describe('For a question, or with the right "approve" or "tool-data".'),
+  reason: text.optional(),
+  expiresAt: moment.optional(),
+} satisfies FieldsOf<sdk.Pending>;
+
+export const pendingItem = z
+  .object({
+    ...pendingFields,
+    ...scope,
+    runId: text,
+    workflowId: text,
+    agent: text,
+    title: text,
+    since: moment,
+  } satisfies FieldsOf<sdk.PendingItem>)
+  .meta({ id: 'PendingItem' });
+
+const summaryFields = {
+  id: text,
+  workflowId: text,
+  ...scope,
+  agent: text,
+  session: text.optional(),
+  parent: text.optional(),
+  title: text,
+  status: z.enum(STATUSES),
+  reason: text.optional(),
+  usage,
+  createdAt: moment,
+  finishedAt: moment.optional(),
+  cursor: text,
+} satisfies FieldsOf<sdk.RunSummary>;
+
+export const runSummary = z.object(summaryFields).meta({ id: 'RunSummary' });
+
+const plan = z
+  .array(
+    z.object({
+      number: z.int(),
+      description: text,
+      tool: text.optional(),
+      state: z.enum(['todo', 'done', 'failed', 'skipped']),
+      result: text.optional(),
+    } satisfies FieldsOf<sdk.PlanStep>),
+  )
+  .meta({ id: 'Plan', description: 'Only with the right "tool-data".' });
+
+const result = z
+  .object({
+    status: z.enum(FINAL_STATUSES),
+    answer: z.unknown().optional().describe('Only when completed.'),
+    reason: text.optional(),
+    message: text.optional(),
+    partial: text.optional(),
+    unread: z.array(content).optional(),
+    usage,
+  })
+  .meta({ id: 'Result' });
+
+export const run = z
+  .object({
+    ...summaryFields,
+    pending: z.array(z.object(pendingFields).meta({ id: 'Pending' })),
+    budget: limits.optional(),
+    plan: plan.optional(),
+    heldUp: z.object({ reason: text, message: text }).optional(),
+    result: result.optional(),
+  } satisfies FieldsOf<sdk.RunDescription & { result: unknown }>)
+  .meta({ id: 'Run' });
+
+const call = z.object({
+  id: text,
+  tool: text,
+  status: text.optional(),
+  durationMs: z.number(),
+  ...{ input: toolData, output: toolData, lateOutput: toolData, by: text.optional(), child: text.optional() },
+} satisfies FieldsOf<sdk.EpisodeCall>);
+
+const step = z.object({
+  step: z.int(),
+  agent: text,
+  model: text,
+  text,
+  reasoning: text.optional(),
+  messages: z.array(content).optional(),
+  usage,
+  durationMs: z.number(),
+  calls: z.array(call),
+} satisfies FieldsOf<sdk.EpisodeStep>);
+
+export const episode = z
+  .object({
+    id: text,
+    agent: text,
+    task: content,
+    status: z.enum(STATUSES),
+    steps: z.array(step),
+    answer: z.unknown().optional(),
+    success: z.boolean(),
+    note: text.optional(),
+    plan: plan.optional(),
+    usage,
+  } satisfies FieldsOf<sdk.Episode>)
+  .meta({ id: 'Episode' });
+
+export const agent = z
+  .object({ name: text, description: text.optional(), budget: limits } satisfies FieldsOf<sdk.AgentSummary>)
+  .meta({ id: 'Agent' });
+
+export const session = z
+  .object({ id: text, ...scope, runs: z.int(), updatedAt: moment } satisfies FieldsOf<sdk.SessionSummary>)
+  .meta({ id: 'Session' });
+
+export const message = z
+  .object({ role: z.enum(['user', 'assistant']), content, runId: text, at: moment } satisfies FieldsOf<sdk.ChatMessage>)
+  .meta({ id: 'Message' });
+
+export const dailyCost = z
+  .object({
+    day: z.iso.date(),
+    agent: text,
+    runs: z.int(),
+    inputTokens: z.number(),
+    outputTokens: z.number(),
+    cost: z.number(),
+  } satisfies FieldsOf<sdk.DailyCost>)
+  .meta({ id: 'DailyCost' });
+
+export const me = z
+  .object({
+    name: text,
+    ...scope,
+    rights: z.array(z.enum(RIGHTS)),
+    permissions: z.array(text),
+    temporalUi: text.optional(),
+  })
+  .meta({ id: 'Caller' });
+
+export const created = z.object({ id: text });
+
+/** A number in a query, where everything is text. */
+export function numberUpTo(most: number): z.ZodOptional<z.ZodNumber> {
+  return z.coerce.number<number>().int().min(1).max(most).optional();
+}
