@@ -110,7 +110,11 @@ services:
 
   server:
     <<: *perdure
-    command: [serve, --host, 0.0.0.0, --port, "8080"]
+    command:
+      - serve
+      - --host=0.0.0.0
+      - --port=8080
+      - --temporal-ui=http://localhost:${TEMPORAL_UI_PORT:-8233}/namespaces/default
     environment: *services
     ports: ["127.0.0.1:${PERDURE_PORT:-8080}:8080"]
     healthcheck:

@@ -3,6 +3,7 @@ import { execSync } from 'node:child_process';
 import { chmodSync, existsSync, rmSync, writeFileSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { bundleWorkflowCode, DefaultLogger } from '@temporalio/worker';
+import { build } from 'vite';
 
 rmSync('dist', { recursive: true, force: true });
 execSync('tsc', { stdio: 'inherit' });
@@ -13,3 +14,19 @@ if (existsSync('dist/workflows/index.js')) {
   const { code } = await bundleWorkflowCode({ workflowsPath, logger: new DefaultLogger('ERROR') });
   writeFileSync('dist/workflow-bundle.js', code);
 }
+
+// The console's files have fixed names, since the server names each one that it serves.
+await build({
+  root: 'src/console',
+  base: './',
+  configFile: false,
+  logLevel: 'warn',
+  build: {
+    outDir: resolve('dist/console'),
+    emptyOutDir: true,
+    modulePreload: false,
+    // Older targets would have light-dark() and nesting rewritten.
+    cssTarget: ['chrome123', 'firefox120', 'safari17.5'],
+    rolldownOptions: { output: { entryFileNames: 'console.js', assetFileNames: 'console[extname]' } },
+  },
+});

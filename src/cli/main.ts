@@ -57,8 +57,10 @@ withStartOptions(program.command('chat <file>'))
 
 program
   .command('dev <file>')
-  .description('run the services and a worker that reloads on every change')
-  .action(async (file) => (await import('./commands/dev.js')).dev(file));
+  .description('run the services, the console and a worker that reloads on every change')
+  .option('--port <number>', 'for the API and the console (default: 8080, or any that is free)', wholeNumber)
+  .option('--permission <name>', 'grant a permission to runs started in the console; may be repeated', repeated)
+  .action(async (file, flags) => (await import('./commands/dev.js')).dev(file, flags));
 
 program.commandsGroup('Test:');
 
@@ -162,6 +164,55 @@ program
   .option('--monitor-port <port>', 'serve /health, /live and /metrics', wholeNumber)
   .option('--monitor-host <host>', 'where to serve them (default: 127.0.0.1)')
   .action(async (file, flags) => (await import('./commands/worker.js')).worker(file, flags));
+
+program
+  .command('serve')
+  .description('run the HTTP API and the console on DATABASE_URL and TEMPORAL_ADDRESS')
+  .option('--port <number>', 'where to listen (default: 8080)', wholeNumber)
+  .option('--host <address>', 'where to listen (default: 127.0.0.1)')
+  .option('--origin <url>', "let this origin's pages call the API; may be repeated", repeated)
+  .option('--chat-timeout <duration>', 'how long a chat request waits for its answer (default: 25s)')
+  .option('--temporal-ui <url>', "the namespace's page in Temporal's UI, for the console's links")
+  .optionsGroup('Limits:')
+  .option('--body-bytes <count>', 'for each request (default: 1048576)', wholeNumber)
+  .option('--requests-per-minute <count>', 'for each tenant (default: 3000)', wholeNumber)
+  .option('--open-streams <count>', 'for each tenant (default: 1000)', wholeNumber)
+  .option('--active-runs <count>', 'for each tenant (default: 1000)', wholeNumber)
+  .optionsGroup('To accept JWTs as well as keys:')
+  .option('--jwks-url <url>', "the issuer's public keys")
+  .option('--jwt-issuer <name>', 'the "iss" that tokens must have')
+  .option('--jwt-audience <name>', 'the "aud" that tokens must have')
+  .option('--jwt-tenant-claim <name>', 'the claim that names the tenant (default: tenant)')
+  .option('--jwt-tenant <name>', 'the tenant of all tokens, if they have no such claim')
+  .action(async (flags) => (await import('./commands/serve.js')).serve(flags));
+
+const keys = program.command('keys').description("manage the HTTP API's keys");
+
+keys
+  .command('create')
+  .description('make a key, and print it once')
+  .option('--tenant <name>', 'whose runs it sees and starts')
+  .option('--user <name>', "only this user's (default: the whole tenant's)")
+  .option('--all-tenants', "make an operator's key, which sees every run")
+  .option('--name <name>', 'who to record when it approves, rejects or answers')
+  .option('--right <right>', 'approve, tool-data, context, budget or manage; may be repeated', repeated)
+  .option('--permission <name>', 'grant a permission to the runs it starts; may be repeated', repeated)
+  .option('--json', 'print JSON')
+  .action(async (flags) => (await import('./commands/keys.js')).create(flags));
+
+keys
+  .command('list')
+  .description('list keys, without their secrets')
+  .option('--tenant <name>', "only this tenant's")
+  .option('--user <name>', "only this user's")
+  .option('--json', 'print JSON')
+  .action(async (flags) => (await import('./commands/keys.js')).list(flags));
+
+keys
+  .command('revoke <id>')
+  .description('revoke a key, given its id or the key itself')
+  .option('--json', 'print JSON')
+  .action(async (id, flags) => (await import('./commands/keys.js')).revoke(id, flags));
 
 program
   .command('migrate')

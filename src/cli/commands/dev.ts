@@ -4,6 +4,7 @@ import { resolve } from 'node:path';
 import { setTimeout } from 'node:timers/promises';
 import type { Services } from '../../embedded/index.js';
 import { assertFile } from '../agents-file.js';
+import { type DevServerFlags, startDevServer } from '../dev-server.js';
 import type { DevWorkerOptions, DevWorkerReport } from '../dev-worker.js';
 import { inheritedEnvironment } from '../dotenv.js';
 import { FAILURE, interruption } from '../exit.js';
@@ -18,15 +19,18 @@ interface DevWorker extends DevWorkerReport {
 /** By now an old worker takes no new work, though a long call may keep it alive. */
 const HANDOVER_MS = 2000;
 
-export async function dev(file: string): Promise<void> {
+export async function dev(file: string, flags: DevServerFlags): Promise<void> {
   assertFile(file);
   await withServices(async (services) => {
     const interrupted = interruption();
+    const server = await startDevServer(services, flags);
     let current = await forkWorker(file, services);
     if (!current.agents) {
       process.exitCode = FAILURE;
-      return current.stop();
+      return current.stop().finally(server.close);
     }
+    stdout.line('Console      ', styled('cyan', server.link));
+    stdout.line(`API          ${server.url}/v1`);
     printAddresses(services);
     stdout.line(styled('green', 'Ready'), `, with ${current.agents.join(', ')}. Watching ${file}; Ctrl-C stops.`);
 
@@ -41,7 +45,7 @@ export async function dev(file: string): Promise<void> {
       if (latest.agents) current = latest;
       stdout.line(latest.agents ? `Reloaded ${latest.agents.join(', ')}.` : 'Still running the last code that loaded.');
     }
-    await Promise.all([current.stop(), ...draining]);
+    await Promise.all([server.close(), current.stop(), ...draining]);
   });
 }
 

@@ -1,0 +1,49 @@
+import { connect } from '../../client/index.js';
+import { type JwtOptions, type ServerLimits, startServer } from '../../server/index.js';
+import { aborted, interruption } from '../exit.js';
+import { stderr } from '../terminal.js';
+
+interface Flags extends ServerLimits {
+  host?: string;
+  port?: number;
+  origin?: string[];
+  chatTimeout?: string;
+  temporalUi?: string;
+  jwksUrl?: string;
+  jwtIssuer?: string;
+  jwtAudience?: string;
+  jwtTenantClaim?: string;
+  jwtTenant?: string;
+}
+
+/** Starts no embedded service: production must not land on a development database. */
+export async function serve(flags: Flags): Promise<void> {
+  const { host, port, origin: origins, chatTimeout, temporalUi } = flags;
+  const { bodyBytes, requestsPerMinute, openStreams, activeRuns } = flags;
+  const limits = { bodyBytes, requestsPerMinute, openStreams, activeRuns };
+  const interrupted = interruption();
+  const client = await connect();
+  try {
+    const server = await startServer({
+      client,
+      host,
+      port,
+      origins,
+      chatTimeout,
+      temporalUi,
+      limits,
+      jwt: jwtOf(flags),
+    });
+    stderr.line(`The API and the console are ready at ${server.url}. "perdure keys create" makes a key.`);
+    await aborted(interrupted);
+    await server.close();
+  } finally {
+    await client.close();
+  }
+}
+
+/** Any one of the flags turns JWTs on, so that a missing one is an error. */
+function jwtOf({ jwksUrl, jwtIssuer, jwtAudience, jwtTenantClaim, jwtTenant }: Flags): JwtOptions | undefined {
+  const jwt = { jwksUrl, issuer: jwtIssuer, audience: jwtAudience, tenantClaim: jwtTenantClaim, tenant: jwtTenant };
+  return Object.values(jwt).some((value) => value !== undefined) ? (jwt as JwtOptions) : undefined;
+}

@@ -1,0 +1,73 @@
+// The console's only way to the server. URLs are relative, so it works wherever the handler is mounted.
+import { EventSourceParserStream } from 'eventsource-parser/stream';
+import type { StreamedEvent } from '../client/index.js';
+
+const STORED_KEY = `perdure:key:${location.pathname}`;
+const RECONNECT_MS = 1000;
+
+export const credential = {
+  /** Fires `change` when the key is set or dropped. */
+  changes: new EventTarget(),
+  get: (): string | null => localStorage.getItem(STORED_KEY),
+  set(key: string | null): void {
+    if (key === null) localStorage.removeItem(STORED_KEY);
+    else localStorage.setItem(STORED_KEY, key);
+    credential.changes.dispatchEvent(new Event('change'));
+  },
+};
+
+async function request(path: string, init: RequestInit, key = credential.get()): Promise<Response> {
+  const headers = { authorization: `Bearer ${key}`, 'content-type': 'application/json' };
+  const response = await fetch(`v1${path}`, { ...init, headers }).catch(() => {
+    throw new Error('The server cannot be reached.');
+  });
+  if (response.ok) return response;
+  if (response.status === 401 && key === credential.get()) credential.set(null);
+  const body = await response.json().catch(() => undefined);
+  throw new Error(body?.error?.message ?? `The server answered ${response.status}.`);
+}
+
+export async function signIn(key: string): Promise<void> {
+  if (!/^[!-~]+$/.test(key)) throw new Error('That is not a key: check that it was pasted whole.');
+  await request('/me', {}, key);
+  credential.set(key);
+}
+
+export async function get<Reply>(path: string, signal?: AbortSignal): Promise<Reply> {
+  return (await request(path, { signal })).json();
+}
+
+/** Fires `change` after each action, so that whatever is on screen is read again. */
+export const actions = new EventTarget();
+
+export async function post<Reply>(path: string, body: object = {}): Promise<Reply> {
+  try {
+    return await (await request(path, { method: 'POST', body: JSON.stringify(body) })).json();
+  } finally {
+    actions.dispatchEvent(new Event('change'));
+  }
+}
+
+export function runPath(workflowIdOrId: string): string {
+  return `/runs/${encodeURIComponent(workflowIdOrId)}`;
+}
+
+/** Reads a run to its end, reconnecting where it left off. An EventSource could not send the key. */
+export async function follow(path: string, hear: (event: StreamedEvent) => void, signal: AbortSignal): Promise<void> {
+  for (let after = 0; !signal.aborted; ) {
+    try {
+      const { body } = await request(`${path}/events?after=${after}`, { signal });
+      if (!body) return;
+      const reader = body.pipeThrough(new TextDecoderStream()).pipeThrough(new EventSourceParserStream()).getReader();
+      for (let frame = await reader.read(); !frame.done; frame = await reader.read()) {
+        const event: StreamedEvent = JSON.parse(frame.value.data);
+        hear(event);
+        if (event.type === 'run.finished') return;
+        after = event.seq;
+      }
+    } catch {
+      // The page also polls the run, and shows what is wrong from there.
+    }
+    await new Promise((resolve) => setTimeout(resolve, RECONNECT_MS));
+  }
+}

@@ -1,0 +1,43 @@
+const compact = new Intl.NumberFormat('en', { notation: 'compact', maximumFractionDigits: 1 });
+const relative = new Intl.RelativeTimeFormat('en', { style: 'narrow' });
+
+const UNITS = [
+  ['day', 86_400_000],
+  ['hour', 3_600_000],
+  ['minute', 60_000],
+] as const;
+
+export function count(value: number): string {
+  return value < 10_000 ? value.toLocaleString('en') : compact.format(value);
+}
+
+export function dollars(value: number): string {
+  const digits = value > 0 && value < 0.1 ? 4 : 2;
+  return value.toLocaleString('en', { style: 'currency', currency: 'USD', minimumFractionDigits: digits });
+}
+
+export function duration(ms: number): string {
+  if (ms < 1000) return `${Math.round(ms)} ms`;
+  if (ms < 120_000) return `${Number((ms / 1000).toFixed(1))} s`;
+  return ms < 7_200_000 ? `${Math.round(ms / 60_000)} min` : `${Math.round(ms / 3_600_000)} h`;
+}
+
+export function fromNow(iso: string): string {
+  const ms = Date.parse(iso) - Date.now();
+  const [unit, size] = UNITS.find(([, each]) => Math.abs(ms) >= each) ?? [];
+  if (unit && size) return relative.format(Math.round(ms / size), unit);
+  return ms > 5000 ? 'in under a minute' : 'just now';
+}
+
+export function words(code: string): string {
+  return code.replaceAll('_', ' ');
+}
+
+/** Marks that reorder or hide text are spelt out, so that an approver reads what the tool will get. */
+const INVISIBLE = /[\u200b\u200e\u200f\u202a-\u202e\u2066-\u2069\u{e0000}-\u{e007f}]/gu;
+
+export function dataText(value: unknown, indent = 2): string {
+  const text = typeof value === 'string' ? value : JSON.stringify(value, undefined, indent);
+  const spell = (unit: string): string => `\\u${unit.charCodeAt(0).toString(16).padStart(4, '0')}`;
+  return text.replace(INVISIBLE, (mark) => mark.split('').map(spell).join(''));
+}

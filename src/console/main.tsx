@@ -1,0 +1,83 @@
+import { render, type VNode } from 'preact';
+import { useEffect, useRef } from 'preact/hooks';
+import type { PendingItem } from '../client/index.js';
+import { credential, runPath } from './api.js';
+import { type Me, MeContext, useChanges, useResource } from './hooks.js';
+import { ChatPage } from './pages/chat.js';
+import { CostsPage } from './pages/costs.js';
+import { INBOX_SIZE, InboxPage } from './pages/inbox.js';
+import { RunPage } from './pages/run.js';
+import { RunsPage } from './pages/runs.js';
+import { SignInPage } from './pages/sign-in.js';
+import { Icon, Problem } from './widgets.js';
+
+const SECTIONS = { runs: 'Runs', inbox: 'Inbox', chat: 'Chat', costs: 'Costs' } as const;
+
+function App(): VNode {
+  useChanges(credential.changes, 'change');
+  useChanges(window, 'hashchange');
+  const key = credential.get();
+  return key ? <Console key={key} /> : <SignInPage />;
+}
+
+function Console(): VNode {
+  const me = useResource<Me>('/me', () => false);
+  const inbox = useResource<{ pending: PendingItem[] }>(`/pending?limit=${INBOX_SIZE}`);
+  const { pathname, searchParams } = new URL(location.hash.replace(/^#\/*/, '/'), location.origin);
+  const [section = '', id] = pathname.split('/').filter(Boolean);
+  const current = section in SECTIONS ? section : 'runs';
+  const main = useRef<HTMLElement>(null);
+  // As after a page load, the keyboard starts from the top of the new page.
+  useEffect(() => {
+    main.current?.focus({ preventScroll: true });
+    scrollTo(0, 0);
+  }, [pathname]);
+
+  if (!me.value) return <Problem error={me.error} />;
+  const waiting = inbox.value?.pending.length;
+  return (
+    <MeContext.Provider value={me.value}>
+      <nav class="sidebar" aria-label="Sections">
+        <span class="brand">
+          <Icon name="logo" /> Perdure
+        </span>
+        {Object.entries(SECTIONS).map(([name, label]) => (
+          <a key={name} href={`#/${name}`} aria-current={name === current ? 'page' : undefined}>
+            <Icon name={name as keyof typeof SECTIONS} />
+            {label}
+            {name === 'inbox' && !!waiting && (
+              <span class="count">{waiting < INBOX_SIZE ? waiting : `${waiting}+`}</span>
+            )}
+          </a>
+        ))}
+        <span class="who">
+          <b>{me.value.name}</b>
+          {me.value.tenant ?? 'All tenants'}
+        </span>
+        <button type="button" onClick={() => credential.set(null)}>
+          <Icon name="leave" />
+          Sign out
+        </button>
+      </nav>
+      <main ref={main} tabIndex={-1}>
+        {current === 'runs' && !id && <RunsPage filters={searchParams} />}
+        {current === 'runs' && id && <RunPage key={id} path={runPath(decodeURIComponent(id))} />}
+        {current === 'inbox' && <InboxPage inbox={inbox} />}
+        {current === 'chat' && <ChatPage />}
+        {current === 'costs' && <CostsPage />}
+      </main>
+    </MeContext.Provider>
+  );
+}
+
+/** A fragment never reaches a server or its logs. It is taken out of the address bar at once. */
+function signInFromLink(): void {
+  const key = /^#key=(.+)/.exec(location.hash)?.[1];
+  if (!key) return;
+  history.replaceState(null, '', '#/runs');
+  credential.set(key);
+}
+
+addEventListener('hashchange', signInFromLink);
+signInFromLink();
+render(<App />, document.body);

@@ -1,0 +1,121 @@
+import type { VNode } from 'preact';
+import type { PlanStep, RunDescription } from '../../client/index.js';
+import { count, dataText, dollars, duration } from '../format.js';
+import { Badge } from '../widgets.js';
+import type { Call, Step, Timeline } from './timeline.js';
+
+const MOST_BARS = 48;
+const MOST_SUBAGENTS = 20;
+
+export function Panels({ path, run, timeline }: { path: string; run: RunDescription; timeline: Timeline }): VNode {
+  return (
+    <aside class="stack">
+      <Budget run={run} />
+      {run.plan && <Plan plan={run.plan} />}
+      {timeline.subagents.length > 0 && <Subagents path={path} calls={timeline.subagents} />}
+      {timeline.steps.length > 0 && <Tokens steps={timeline.steps} />}
+    </aside>
+  );
+}
+
+function Budget({ run: { usage, budget = {} } }: { run: RunDescription }): VNode {
+  const lines = [
+    { label: 'Steps', used: usage.steps, limit: budget.steps, show: count },
+    { label: 'Tool calls', used: usage.toolCalls, limit: budget.toolCalls, show: count },
+    { label: 'Tokens', used: usage.inputTokens + usage.outputTokens, limit: budget.tokens, show: count },
+    { label: 'Cost', used: usage.cost, limit: budget.cost, show: dollars },
+  ];
+  return (
+    <section class="card">
+      <h2>Budget</h2>
+      <dl class="budget">
+        {lines.map(({ label, used, limit, show }) => (
+          <div key={label}>
+            <dt>{label}</dt>
+            <dd>
+              {show(used)} {limit !== undefined && <span class="muted">of {show(limit)}</span>}
+            </dd>
+            {limit !== undefined && (
+              <progress aria-label={label} class={used >= limit * 0.9 ? 'low' : ''} value={used} max={limit || 1} />
+            )}
+          </div>
+        ))}
+        {budget.time !== undefined && (
+          <div>
+            <dt>Working time</dt>
+            <dd class="muted">up to {duration(budget.time)}</dd>
+          </div>
+        )}
+      </dl>
+    </section>
+  );
+}
+
+function Plan({ plan }: { plan: PlanStep[] }): VNode {
+  return (
+    <section class="card">
+      <h2>Plan</h2>
+      <ol class="listing">
+        {plan.map(({ number, description, state, result }) => (
+          <li key={number}>
+            <span title={result}>{description}</span>
+            <Badge status={state} />
+          </li>
+        ))}
+      </ol>
+    </section>
+  );
+}
+
+function Subagents({ path, calls }: { path: string; calls: Call[] }): VNode {
+  return (
+    <section class="card">
+      <h2>
+        Sub-agents{' '}
+        {calls.length > MOST_SUBAGENTS && (
+          <small>
+            the last {MOST_SUBAGENTS} of {count(calls.length)}
+          </small>
+        )}
+      </h2>
+      <ul class="listing">
+        {calls.slice(-MOST_SUBAGENTS).map(({ id, tool, input, status = 'queued' }) => (
+          <li key={id}>
+            <a href={`#${path}~${id}`} title={dataText(Object(input).task ?? '')}>
+              {tool} <span class="muted">{id}</span>
+            </a>
+            <Badge status={status} />
+          </li>
+        ))}
+      </ul>
+    </section>
+  );
+}
+
+/** In a long run, each bar is the largest of several steps. */
+function Tokens({ steps }: { steps: Step[] }): VNode {
+  const totalOf = ({ usage }: Step): number => usage.inputTokens + usage.outputTokens;
+  const largest = (some: Step[]): Step => some.reduce((most, step) => (totalOf(step) > totalOf(most) ? step : most));
+  const size = Math.ceil(steps.length / MOST_BARS);
+  const bars = [...Map.groupBy(steps, (_, index) => Math.floor(index / size)).values()].map(largest);
+  const highest = totalOf(largest(bars));
+  const height = (tokens: number): { height: string } => ({ height: `${(100 * tokens) / (highest || 1)}%` });
+  return (
+    <section class="card">
+      <h2>
+        Tokens per step <small>up to {count(highest)}</small>
+      </h2>
+      <div class="bars" role="img" aria-label="Tokens per step. Each step lists its own.">
+        {bars.map(({ step, usage }) => (
+          <div key={step} title={`Step ${step}: ${count(usage.inputTokens)} in, ${count(usage.outputTokens)} out`}>
+            <i class="series-0" style={height(usage.inputTokens)} />
+            <i class="series-1" style={height(usage.outputTokens)} />
+          </div>
+        ))}
+      </div>
+      <p class="legend">
+        <i class="swatch series-0" /> Input <i class="swatch series-1" /> Output
+      </p>
+    </section>
+  );
+}

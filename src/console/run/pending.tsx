@@ -1,0 +1,211 @@
+import type { ComponentChildren, VNode } from 'preact';
+import { useLayoutEffect, useRef, useState } from 'preact/hooks';
+import type { Pending, RunDescription } from '../../client/index.js';
+import { post } from '../api.js';
+import { dataText } from '../format.js';
+import { useAction, useRight } from '../hooks.js';
+import { Moment, Problem, submitting } from '../widgets.js';
+
+const HEADINGS: Record<Pending['kind'], string> = {
+  approval: 'Needs approval',
+  question: 'Question',
+  deferred: 'Waiting for a result',
+  sleep: 'Sleeping',
+  budget: 'Out of budget',
+};
+
+interface FormProps {
+  pending: Pending;
+  /** The body is a function, so that a mistake in what was typed is shown like any other error. */
+  act(action: string, body: () => object): void;
+}
+
+export function PendingCards({ path, run }: { path: string; run?: RunDescription }): VNode {
+  return (
+    <>
+      {run?.pending.map((pending) => (
+        <PendingCard key={pending.id + pending.kind} path={path} pending={pending} />
+      ))}
+    </>
+  );
+}
+
+export function PendingCard({
+  path,
+  pending,
+  children,
+}: {
+  path: string;
+  pending: Pending;
+  children?: ComponentChildren;
+}): VNode {
+  const { kind, tool, input, reason, expiresAt } = pending;
+  const { isBusy, error, perform } = useAction();
+  const right = kind === 'budget' ? 'budget' : 'approve';
+  const isAllowed = useRight(right) || kind === 'question';
+  const act: FormProps['act'] = (action, body) => perform(() => post(`${path}/${action}`, body()));
+  const Form = { approval: Approval, question: Question, deferred: Result, sleep: Sleep, budget: Extension }[kind];
+  return (
+    <article class="card pending stack" aria-label={`${HEADINGS[kind]} ${tool ?? ''}`}>
+      <header class="row">
+        <h2>{HEADINGS[kind]}</h2>
+        {kind !== 'question' && <code>{tool ?? reason}</code>}
+        {expiresAt && (
+          <span class="muted end">
+            {kind === 'sleep' ? 'wakes' : 'expires'} <Moment at={expiresAt} />
+          </span>
+        )}
+      </header>
+      {children}
+      {reason === 'outcome_unknown' && (
+        <p class="problem">The same call was made before and may have taken effect. Check before you approve.</p>
+      )}
+      {kind !== 'question' && input !== undefined && <Fields input={input} />}
+      <fieldset disabled={isBusy}>
+        {isAllowed ? (
+          <Form pending={pending} act={act} />
+        ) : (
+          <p class="muted">This needs a key with the right “{right}”.</p>
+        )}
+      </fieldset>
+      <Problem error={error} />
+    </article>
+  );
+}
+
+function Fields({ input }: { input: unknown }): VNode {
+  if (typeof input !== 'object' || input === null || Array.isArray(input)) return <pre>{dataText(input)}</pre>;
+  return (
+    <dl class="fields">
+      {Object.entries(input).map(([name, value]) => (
+        <div key={name}>
+          <dt>{dataText(name)}</dt>
+          <dd>{dataText(value)}</dd>
+        </div>
+      ))}
+    </dl>
+  );
+}
+
+function parseJson(text = ''): unknown {
+  try {
+    return JSON.parse(text);
+  } catch (error) {
+    throw new Error(`That is not JSON: ${(error as Error).message}`);
+  }
+}
+
+function Approval({ pending: { id, input }, act }: FormProps): VNode {
+  const [mode, setMode] = useState<'decide' | 'edit' | 'reject'>('decide');
+  const form = useRef<HTMLFormElement>(null);
+  useLayoutEffect(() => form.current?.querySelector<HTMLElement>('textarea, input')?.focus(), [mode]);
+  const submit = submitting(({ edited, reason }) =>
+    mode === 'reject'
+      ? act('reject', () => ({ id, reason: reason || undefined }))
+      : act('approve', () => ({ id, input: mode === 'edit' ? parseJson(edited) : undefined })),
+  );
+  const switchTo = (next: typeof mode, label: string): VNode => (
+    <button type="button" onClick={() => setMode(next)}>
+      {label}
+    </button>
+  );
+  return (
+    <form ref={form} class="stack" onSubmit={submit}>
+      {mode === 'edit' && (
+        <label>
+          Input, as JSON
+          <textarea name="edited" class="code" rows={5} spellcheck={false} defaultValue={dataText(input)} />
+        </label>
+      )}
+      {mode === 'reject' && (
+        <label>
+          Reason, for the agent (optional)
+          <input name="reason" autocomplete="off" />
+        </label>
+      )}
+      <div class="row">
+        <button type="submit" class={mode === 'reject' ? 'danger' : 'primary'}>
+          {{ decide: 'Approve', edit: 'Approve as edited', reject: 'Reject call' }[mode]}
+        </button>
+        {mode === 'decide' ? switchTo('edit', 'Edit') : switchTo('decide', 'Back')}
+        {mode === 'decide' && switchTo('reject', 'Reject')}
+      </div>
+    </form>
+  );
+}
+
+function Question({ pending: { id, input }, act }: FormProps): VNode {
+  const { question = input, choices } = Object(input);
+  const answer = (output: unknown): void => act('resolve', () => ({ id, output }));
+  return (
+    <form class="stack" onSubmit={submitting(({ text }) => answer(text))}>
+      <p class="prose">{dataText(question ?? '')}</p>
+      {Array.isArray(choices) && (
+        <div class="row">
+          {choices.map((choice) => (
+            <button key={choice} type="button" onClick={() => answer(choice)}>
+              {dataText(choice)}
+            </button>
+          ))}
+        </div>
+      )}
+      <div class="row">
+        <input name="text" aria-label="Your answer" placeholder="Your answer" autocomplete="off" required />
+        <button type="submit" class="primary">
+          Answer
+        </button>
+        <Decline id={id} act={act} />
+      </div>
+    </form>
+  );
+}
+
+function Result({ pending: { id }, act }: FormProps): VNode {
+  return (
+    <form class="row" onSubmit={submitting(({ json }) => act('resolve', () => ({ id, output: parseJson(json) })))}>
+      <input name="json" class="code" aria-label="The result, as JSON" placeholder="The result, as JSON" required />
+      <button type="submit" class="primary">
+        Resolve
+      </button>
+      <Decline id={id} act={act} />
+    </form>
+  );
+}
+
+function Decline({ id, act }: { id: string; act: FormProps['act'] }): VNode {
+  return (
+    <button type="button" onClick={() => act('reject', () => ({ id }))}>
+      Decline
+    </button>
+  );
+}
+
+function Sleep({ pending: { id }, act }: FormProps): VNode {
+  return (
+    <button type="button" onClick={() => act('expire', () => ({ id }))}>
+      Wake now
+    </button>
+  );
+}
+
+function Extension({ pending: { reason = 'steps' }, act }: FormProps): VNode {
+  const label = `More ${({ toolCalls: 'tool calls', cost: 'USD', time: 'seconds' } as Record<string, string>)[reason] ?? reason}`;
+  const extend = (amount: number): void =>
+    act('extend', () => ({ budget: { [reason]: reason === 'time' ? amount * 1000 : amount } }));
+  return (
+    <form class="row" onSubmit={submitting(({ amount }) => extend(Number(amount)))}>
+      <input
+        name="amount"
+        type="number"
+        min={0}
+        step={reason === 'cost' ? 'any' : 1}
+        aria-label={label}
+        placeholder={label}
+        required
+      />
+      <button type="submit" class="primary">
+        Extend
+      </button>
+    </form>
+  );
+}

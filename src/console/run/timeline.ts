@@ -1,0 +1,110 @@
+// Folds a run's events into what its page shows. Each event takes constant time, however long the run is.
+import type { CallStatus, Part, RunResult, StreamedEvent, Usage } from '../../client/index.js';
+import { words } from '../format.js';
+
+export interface Call {
+  id: string;
+  tool: string;
+  input?: unknown;
+  output?: unknown;
+  clipped?: boolean;
+  status?: CallStatus | 'running' | 'waiting';
+  durationMs?: number;
+  isSubagent?: boolean;
+  /** Approvals, failed attempts and the like. */
+  history: string[];
+}
+
+export interface Step {
+  kind: 'step';
+  step: number;
+  model: string;
+  text: string;
+  reasoning?: string;
+  usage: Usage;
+  durationMs: number;
+  calls: Call[];
+}
+
+export type Item = { seq: number } & (
+  | Step
+  | { kind: 'message'; content: string | Part[] }
+  | { kind: 'closing' | 'note'; text: string }
+);
+
+export class Timeline {
+  readonly items: Item[] = [];
+  readonly steps: Step[] = [];
+  readonly subagents: Call[] = [];
+  /** The text of the model call under way. */
+  draft = '';
+  result: RunResult | undefined;
+  private readonly calls = new Map<string, Call>();
+  private agent: string | undefined;
+
+  add(event: StreamedEvent): void {
+    const { seq } = event;
+    if (event.type === 'text.delta') this.draft += event.text;
+    else if (event.type === 'text.reset') this.draft = '';
+    else if (event.type === 'step.finished') this.addStep(event);
+    else if (event.type === 'run.started') this.items.push({ seq, kind: 'message', content: event.task });
+    else if (event.type === 'message.received') this.items.push({ seq, kind: 'message', content: event.content });
+    else if (event.type === 'run.finished') this.result = event.result;
+    else if (event.type === 'model.finished' && event.purpose === 'closing') {
+      this.items.push({ seq, kind: 'closing', text: event.text ?? '' });
+      this.draft = '';
+    }
+
+    const call = this.calls.get(event.type === 'run.waiting' ? event.pending.id : 'id' in event ? event.id : '');
+    if (call) this.updateCall(call, event);
+    const note = this.noteOn(event);
+    if (note) this.items.push({ seq, kind: 'note', text: note });
+    if (event.type === 'run.started' || event.type === 'agent.started') this.agent = event.agent;
+  }
+
+  private addStep(event: StreamedEvent<'step.finished'>): void {
+    const step = { ...event, kind: 'step' as const, calls: event.calls.map((call) => ({ ...call, history: [] })) };
+    for (const call of step.calls) this.calls.set(call.id, call);
+    this.items.push(step);
+    this.steps.push(step);
+    this.draft = '';
+  }
+
+  private updateCall(call: Call, event: StreamedEvent): void {
+    if (event.type === 'run.waiting') call.status = 'waiting';
+    else if (event.type === 'call.failed') call.history.push(sentence('An attempt failed', event.message));
+    else if (event.type === 'call.late') call.history.push('It reported back late: see the episode.');
+    else if (event.type === 'pending.settled')
+      call.history.push(event.by ? `${event.outcome} by ${event.by}` : event.outcome);
+    else if (event.type === 'call.started') {
+      Object.assign(call, { status: 'running', input: event.input, isSubagent: event.child !== undefined });
+      if (call.isSubagent) this.subagents.push(call);
+    } else if (event.type === 'call.finished') {
+      const { status, output, clipped, durationMs } = event;
+      Object.assign(call, { status, output, clipped, durationMs });
+    }
+  }
+
+  private noteOn(event: StreamedEvent): string | false {
+    switch (event.type) {
+      case 'agent.started':
+        return event.agent !== this.agent && `${event.agent} took over`;
+      case 'run.forked':
+        return `Forked here from ${event.from}`;
+      case 'answer.checked':
+        return !event.accepted && sentence('The answer was refused', event.feedback);
+      case 'model.failed':
+        return sentence(`A model call failed (${words(event.reason)})`, event.message);
+      case 'budget.extended':
+        return 'The budget was extended';
+      case 'context.compacted':
+        return 'Earlier steps were summarised';
+      default:
+        return false;
+    }
+  }
+}
+
+function sentence(what: string, detail: string | undefined): string {
+  return detail ? `${what}: ${detail}` : what;
+}
