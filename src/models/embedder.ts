@@ -27,11 +27,8 @@ const embedderOptions = z.strictObject({
   batchSize: z.int().positive().default(2048),
 });
 
-/** Embeds with OpenAI, or with any server that speaks its API. Vectors compare only with others of the same `id`. */
-export function openaiEmbedder(
-  id = 'text-embedding-3-small',
-  options: EmbedderOptions = {},
-): Embedder & { readonly id: string } {
+/** Embeds with OpenAI, or with any server that speaks its API. */
+export function openaiEmbedder(id = 'text-embedding-3-small', options: EmbedderOptions = {}): Embedder {
   const model = parseOptions('openaiEmbedder()', idOption, id);
   const settings = parseOptions(`openaiEmbedder("${model}")`, embedderOptions, options);
   const { dimensions, fetch } = settings;
@@ -61,7 +58,7 @@ export function openaiEmbedder(
     return vectors;
   }
 
-  return Object.assign(embed, { id: dimensions ? `${model}@${dimensions}` : model });
+  return embed;
 }
 
 function* batches(texts: string[], size: number): Generator<string[]> {

@@ -108,7 +108,6 @@ describe('openaiEmbedder', () => {
     expect(await embed(texts)).toEqual(texts.map(({ length }) => [length || 1]));
     expect(batches.map(({ length }) => length)).toEqual([2048, 651, 200, 101]);
     expect(await embed([])).toEqual([]);
-    expect(embed.id).toBe('text-embedding-3-large@256');
   });
 
   test('fails with the cause', async () => {
