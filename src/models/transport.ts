@@ -52,10 +52,11 @@ export class Transport {
       signal.throwIfAborted();
       if (isModelError(error)) throw error;
       if (error instanceof ProviderFault) throw sortFault(error, attempt);
-      if (!stalled) throw unavailable(messageOf(rootCause(error)), attempt);
-      const problem = `it sent nothing for ${this.#idleMs / 1000} s; raise idleTimeout if the model needs longer`;
-      // Without a stream, a provider that is silent may still be writing its reply.
-      throw unavailable(problem, { ...attempt, begun: attempt.begun || !settings.stream });
+      const cause = rootCause(error);
+      // Without a stream, a provider that has the request may be writing its reply, and shows nothing until the end.
+      if (!settings.stream && (stalled || wasDropped(cause))) attempt.begun = true;
+      const silence = `it sent nothing for ${this.#idleMs / 1000} s; raise idleTimeout if the model needs longer`;
+      throw unavailable(stalled ? silence : messageOf(cause), attempt);
     } finally {
       clearTimeout(idle);
       signal.removeEventListener('abort', hangUp);
@@ -84,4 +85,10 @@ export class Transport {
     // Ours is the earlier of two timers of one length, so it is the one that fires.
     return (key) => create({ endpoint, key, fetch, maxRetries: 0, timeout: this.#idleMs });
   }
+}
+
+/** The connection was closed or reset while we waited on it, as opposed to never being made. */
+function wasDropped(cause: unknown): boolean {
+  const { code, syscall }: Partial<NodeJS.ErrnoException> = cause instanceof Error ? cause : {};
+  return code === 'UND_ERR_SOCKET' || syscall === 'read';
 }

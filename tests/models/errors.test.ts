@@ -1,7 +1,8 @@
 import { inspect } from 'node:util';
 import { describe, expect, test } from 'vitest';
 import { WIRES } from '../support/model-server.js';
-import { jsonOf, setUp, streamOf } from './support.js';
+import { serve } from '../tools/support.js';
+import { jsonOf, modelOn, requestWith, setUp, streamOf } from './support.js';
 
 const error = (message: string, more = {}) => ({ error: { message, ...more } });
 
@@ -92,6 +93,20 @@ describe.each(WIRES)('on %s', (wire) => {
       },
     );
   });
+
+  test.each(['destroy', 'resetAndDestroy'] as const)(
+    'without a stream, a request lost to %s is billed',
+    async (drop) => {
+      const server = await serve((response) => response.socket?.[drop]());
+      const generate = () => modelOn(wire, { baseURL: server.url, stream: false }).generate(requestWith());
+      await expect(generate()).rejects.toMatchObject({ code: 'provider_unavailable', billed: true });
+      server.close();
+      await expect(generate()).rejects.toMatchObject({
+        message: expect.stringContaining('ECONNREFUSED'),
+        billed: false,
+      });
+    },
+  );
 
   test('a provider that never answers is given up, and a slow one is not', async () => {
     const silent = await setUp(wire, () => new Promise(() => {}), { idleTimeout: 50 });
