@@ -13,6 +13,17 @@ export class ProviderFault extends Error {
   }
 }
 
+/** A request that the provider would not take. */
+export class Refusal extends ModelError {
+  constructor(
+    message: string,
+    /** The provider's own, without the host and the model id that the message adds. */
+    readonly wording: string,
+  ) {
+    super('invalid_request', message);
+  }
+}
+
 export interface Attempt {
   endpoint: Endpoint;
   key: string | undefined;
@@ -44,6 +55,7 @@ export function sortFault({ body, response }: ProviderFault, attempt: Attempt): 
   const said = excerpt(redact(wording, attempt), 600).replace(/\.$/, '') || 'no reason given';
   const what = response ? `answered ${response.status}` : 'reported an error';
   const message = `${endpoint.host} ${what} for model "${endpoint.modelId}": ${said}.${fixFor(code, status, endpoint)}`;
+  if (code === 'invalid_request' && !begun) return new Refusal(message, said);
   return new ModelError(code, message, {
     retryAfterMs: response && retryAfter(response.headers),
     billed: begun && code !== 'no_credit',
@@ -97,12 +109,17 @@ function readFault(body: unknown): { wording: string; labels: string; statedStat
   const detailCode = isFields(fault.details) ? fault.details.error_code : undefined;
   const wording = [fault.message ?? fault.error ?? fault.detail ?? fault, upstream]
     .filter(Boolean)
-    .map((part) => (typeof part === 'string' ? part : JSON.stringify(part)));
+    .map((part) => (typeof part === 'string' ? part : JSON.stringify(part, withoutInput)));
   return {
     wording: wording.join(': '),
     labels: [fault.type, fault.code, fault.status, detailCode].filter((label) => typeof label === 'string').join(' '),
     statedStatus: [fault.status_code, fault.code, fault.status].map(Number).find((code) => code >= 400 && code < 600),
   };
+}
+
+/** Pydantic's errors quote the request, whose words say nothing of the fault and do not belong in a log. */
+function withoutInput(key: string, value: unknown): unknown {
+  return key === 'input' ? undefined : value;
 }
 
 function retryAfter(headers: Headers): number | undefined {

@@ -1,13 +1,7 @@
-import {
-  isModelError,
-  type Model,
-  ModelError,
-  type ModelReply,
-  type ModelRequest,
-  type ToolSpec,
-} from '../protocol/model.js';
+import { type Model, ModelError, type ModelReply, type ModelRequest, type ToolSpec } from '../protocol/model.js';
 import { toEcho } from './echo.js';
 import { checkKey, defaultKey, type Endpoint, usableKey } from './endpoint.js';
+import { Refusal } from './errors.js';
 import type { Settings } from './options.js';
 import { costAt, lookUp } from './price-list.js';
 import { outputLimitOf, RequestWriter, type WrittenRequest } from './request-writer.js';
@@ -17,8 +11,9 @@ import type { Extra, Reading, Wire } from './wire.js';
 /** How a server words its refusal of each extra. No table of models could keep up with which ones do. */
 const REFUSALS: [Extra, RegExp][] = [
   ['forcedTools', /tool_choice/],
-  ['answerSchema', /response_format|text\.format|output_config\.format|json.(schema|mode)|response mime type/i],
-  ['strictTools', /\bstrict\b|invalid schema for function|compiled grammar|too complex for compilation/i],
+  ['answerSchema', /response_format|text\.format|output_config\.format|json_schema|json mode|response mime type/i],
+  ['strictTools', /([.'"`]|(field|parameter|property|support):? )strict\b|\bstrict(:| (mode|tool|function|is not))/i],
+  ['strictTools', /invalid schema for function|compiled grammar|too complex for compilation/i],
   ['answerSchema', /compiled grammar|too complex for compilation/i],
   ['cacheKey', /prompt_cache_key/],
   ['cacheMark', /cache_control/],
@@ -29,7 +24,7 @@ const REFUSALS: [Extra, RegExp][] = [
 
 /** As when the key now belongs to another account, or a gateway changed what a signature covered. */
 const STALE_SIGNATURE =
-  /encrypted.content.*(verified|decrypted)|invalid .?signature|bound to a different conversation/i;
+  /encrypted.content.*(verified|decrypted)|invalid .?signature.? in .?thinking|bound to a different conversation/i;
 
 export function wireModel(wire: Wire, endpoint: Endpoint, settings: Settings): Model {
   const { id, apiKey, price } = settings;
@@ -68,7 +63,7 @@ export function wireModel(wire: Wire, endpoint: Endpoint, settings: Settings): M
         writers.set(request.tools, draft.writer);
         return toReply(reading, draft);
       } catch (error) {
-        const plainer = isRefusal(error) && redraft(draft, { request, cap, refusal: error.message });
+        const plainer = error instanceof Refusal && redraft(draft, { request, cap, refusal: error.wording });
         if (!plainer) throw error;
         draft = plainer;
       }
@@ -96,10 +91,6 @@ interface Draft extends WrittenRequest {
 function capOf(request: ModelRequest, { id, maxOutputTokens }: Settings): number | undefined {
   if (request.maxOutputTokens === undefined) return maxOutputTokens;
   return Math.min(request.maxOutputTokens, maxOutputTokens ?? outputLimitOf(id));
-}
-
-function isRefusal(error: unknown): error is ModelError {
-  return isModelError(error) && error.code === 'invalid_request' && !error.billed;
 }
 
 /** The request without what the refusal names. Undefined if that changes nothing, so redrafting always ends. */

@@ -1,7 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import type { Message } from '../../src/protocol/model.js';
 import { type Reply, WIRES } from '../support/model-server.js';
-import { after, setUp, toolSpec, transcriptOf, user } from './support.js';
+import { after, jsonOf, setUp, toolSpec, transcriptOf, user } from './support.js';
 
 const tools = [toolSpec('orders.get')];
 const thoughtfulCall: Reply = { reasoning: 'plan', text: 'Looking.', calls: [{ name: 'orders_get', args: { id: 1 } }] };
@@ -115,6 +115,32 @@ describe.each(WIRES)('on %s', (wire) => {
     expect(asked?.items.at(-1)).toEqual({ kind: 'user', text: 'Call the tool orders_get before you answer.' });
     expect(next?.raw.startsWith(prefixOf(asked?.raw))).toBe(true);
   });
+
+  test('a refusal that names nothing of ours is one request', async () => {
+    const refusals: Reply[] = [
+      refusal('Your prompt breaks our strict content policy.'),
+      refusal('tools.0.input_schema: JSON schema is invalid.'),
+      refusal('Invalid signature on the request.'),
+      jsonOf({ detail: [{ msg: 'Field required', input: { tool_choice: 'required', strict: true } }] }, 422),
+      { status: 401, error: { message: 'This key may not use tool_choice or cache_control.' } },
+    ];
+    const id = 'gpt-5-claude.strict';
+    const { generate, failure, server } = await setUp(wire, [thoughtfulCall, ...refusals], { id });
+    const closed = { type: 'object', properties: {}, additionalProperties: false };
+    const request = { tools: [toolSpec('orders.get', closed)], output: closed, toolChoice: 'required' as const };
+    const messages = after(await generate(request));
+    for (const _refusal of refusals) await failure({ ...request, messages });
+    expect(server.requests).toHaveLength(1 + refusals.length);
+  });
+
+  test.each(['tools.0.custom.strict: Extra inputs are not permitted', 'Unknown field: strict', 'Strict mode is off'])(
+    'strict tools are given up for "%s"',
+    async (wording) => {
+      const { generate, server } = await setUp(wire, [refusal(wording), 'Done']);
+      await generate({ tools: [toolSpec('get', { type: 'object', properties: {}, additionalProperties: false })] });
+      expect(server.requests.map(({ raw }) => raw.includes('"strict":true'))).toEqual([true, false]);
+    },
+  );
 
   test('a refused extra is dropped once, and a refusal that dropping cannot cure is final', async () => {
     const caching = /prompt_cache_key|cache_control/;
