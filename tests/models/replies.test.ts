@@ -1,7 +1,7 @@
 import { describe, expect, test } from 'vitest';
 import type { Message } from '../../src/protocol/model.js';
 import { type Reply, WIRES } from '../support/model-server.js';
-import { after, jsonOf, setUp, streamOf, toolSpec } from './support.js';
+import { after, jsonOf, modelOn, requestWith, serve, setUp, streamOf, toolSpec } from './support.js';
 
 const tools = [toolSpec('a'), toolSpec('b')];
 
@@ -39,19 +39,22 @@ describe.each(WIRES.flatMap((wire) => [true, false].map((stream) => ({ wire, str
   },
 );
 
-test.each(WIRES)('a thousand calls at once on %s each get their own reply', async (wire) => {
+test('a thousand calls at once, on all wires, each get their own reply', async () => {
   let release = () => {};
   const allArrived = new Promise<void>((resolve) => {
     release = resolve;
   });
-  const { generate } = await setUp(wire, async ({ number, instructions }) => {
+  const server = await serve(async ({ number, instructions }) => {
     if (number === 1000) release();
     await allArrived;
     return instructions;
   });
   const marks = Array.from({ length: 1000 }, (_, index) => `call ${index}`);
-  const replies = await Promise.all(marks.map((instructions) => generate({ instructions })));
-  expect(replies.map(({ text }) => text)).toEqual(marks);
+  const models = WIRES.map((wire) => modelOn(wire, { baseURL: server.url }));
+  const replies = await Promise.all(
+    marks.map((instructions, index) => models[index % models.length]?.generate(requestWith({ instructions }))),
+  );
+  expect(replies.map((reply) => reply?.text)).toEqual(marks);
 });
 
 describe('on chat', () => {

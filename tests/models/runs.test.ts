@@ -1,7 +1,7 @@
 // Whole runs, on real Temporal and Postgres, through the real SDKs.
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { z } from 'zod';
-import { agent, tool } from '../../src/index.js';
+import { agent, type Model, tool } from '../../src/index.js';
 import { anyTool, gate, openStack, runToEnd, unique, withStack } from '../support/harness.js';
 import { type ModelServer, startModelServer, type Turn, WIRES } from '../support/model-server.js';
 import {
@@ -95,38 +95,39 @@ describe.each(WIRES)('a run on %s', (wire) => {
     expect(fallback.server.requests).toHaveLength(1);
     expect(fallback.server.requests[0]?.raw).not.toContain('signed:');
   });
+});
 
-  test('gives every tool the arguments of its case', { timeout: 180_000 }, async () => {
-    const cases = callCases();
-    const server = await serve(({ instructions: index, results, tools }) =>
-      results.length ? 'Done' : { calls: sentCalls(cases[Number.parseInt(index, 10)] as (typeof cases)[0], tools) },
-    );
-    const model = modelOn(wire, { baseURL: server.url });
-    const received = cases.map((): object[] => []);
-    const agents = cases.map(({ tools }, index) =>
-      agent({
-        name: `case-${index}`,
-        instructions: String(index),
-        model,
-        tools: tools.map(({ name, description, parameters: input }) =>
-          tool({
-            name,
-            description,
-            input,
-            effect: 'read',
-            execute: (args) => received[index]?.push({ name, arguments: args }),
-          }),
-        ),
-      }),
-    );
-    const { client } = await withStack(agents);
-    const results = await Promise.all(
-      cases.map(async ({ question }, index) => (await client.start(`case-${index}`, question)).result()),
-    );
-    expect(results.filter(({ status }) => status !== 'completed')).toEqual([]);
-    const sorted = (calls: object[]) => calls.map((call) => JSON.stringify(call)).sort();
-    expect(received.map(sorted)).toEqual(cases.map(({ calls }) => sorted(calls)));
-  });
+// The wires take turns, since recordings.test.ts shows that each hands the loop the same calls for every case.
+test('a run gives every tool the arguments of its case', { timeout: 180_000 }, async () => {
+  const cases = callCases();
+  const server = await serve(({ instructions: index, results, tools }) =>
+    results.length ? 'Done' : { calls: sentCalls(cases[Number.parseInt(index, 10)] as (typeof cases)[0], tools) },
+  );
+  const models = WIRES.map((wire) => modelOn(wire, { baseURL: server.url }));
+  const received = cases.map((): object[] => []);
+  const agents = cases.map(({ tools }, index) =>
+    agent({
+      name: `case-${index}`,
+      instructions: String(index),
+      model: models[index % models.length] as Model,
+      tools: tools.map(({ name, description, parameters: input }) =>
+        tool({
+          name,
+          description,
+          input,
+          effect: 'read',
+          execute: (args) => received[index]?.push({ name, arguments: args }),
+        }),
+      ),
+    }),
+  );
+  const { client } = await withStack(agents);
+  const results = await Promise.all(
+    cases.map(async ({ question }, index) => (await client.start(`case-${index}`, question)).result()),
+  );
+  expect(results.filter(({ status }) => status !== 'completed')).toEqual([]);
+  const sorted = (calls: object[]) => calls.map((call) => JSON.stringify(call)).sort();
+  expect(received.map(sorted)).toEqual(cases.map(({ calls }) => sorted(calls)));
 });
 
 describe.skipIf(recordings().length === 0)('a run that is served', () => {

@@ -1,6 +1,7 @@
 import { existsSync, readdirSync, readFileSync } from 'node:fs';
 import { onTestFinished } from 'vitest';
-import { anthropic, type OpenAIOptions, openai } from '../../src/index.js';
+import { anthropic } from '../../src/models/anthropic.js';
+import { type OpenAIOptions, openai } from '../../src/models/openai.js';
 import { textParts } from '../../src/protocol/content.js';
 import type { Message, Model, ModelError, ModelReply, ModelRequest, ToolSpec } from '../../src/protocol/model.js';
 import { inOrder, type Policy, type Reply, startModelServer, type Wire } from '../support/model-server.js';
