@@ -91,14 +91,22 @@ test.each<[string, (text: string) => Buffer]>([
 });
 
 test('search takes text or a pattern, is capped, and names what it skipped', async () => {
-  const { use } = open({ 'a/plan.md': 'f(x)', many: 'row\n'.repeat(300), slow: `${'a'.repeat(60)}!`, zip: '\0' });
+  const { use } = open({ 'a/plan.md': 'f(x)', many: 'row\n'.repeat(300), zip: '\0' });
   expect(await use('search_files', { query: 'f(x', path: 'a' })).toBe('a/plan.md:1: f(x)');
   expect(await use('search_files', { query: '\\.md$', regex: true })).toMatch(/^a\/plan.md\n.*not searched.*\(zip\)/);
   expect((await use('search_files', { query: 'row' })).split('\n').slice(199)).toEqual([
     'many:200: row',
     expect.stringMatching(/are more/),
   ]);
+});
+
+test('a pattern that would never finish is stopped, and the process goes on meanwhile', async () => {
+  const { use } = open({ slow: `${'a'.repeat(60)}!` });
+  let turns = 0;
+  const timer = setInterval(() => turns++, 10);
   await expect(use('search_files', { query: '(a+)+$', regex: true })).rejects.toMatchObject(refusal(/too slow/));
+  clearInterval(timer);
+  expect(turns).toBeGreaterThan(20);
 });
 
 test('an edit is exact, keeps the mode, and is not undone by another at the same time', async () => {

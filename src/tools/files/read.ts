@@ -4,6 +4,7 @@ import type { Part } from '../../protocol/content.js';
 import { megabytes } from '../failures.js';
 import { asImage, asText, isPdf, readPdf } from '../readable.js';
 import { type Folder, walk } from './folder.js';
+import { linesOf } from './lines.js';
 
 export const MAX_FILE_BYTES: number = 20 * 2 ** 20;
 export const DEFAULT_LINES = 2000;
@@ -18,12 +19,6 @@ export async function readBytes(path: string): Promise<Buffer> {
     throw new ToolError(`The file is ${megabytes(stats.size)}, and the limit is ${megabytes(MAX_FILE_BYTES)}.`);
   }
   return readFile(path);
-}
-
-export function linesOf(text: string): string[] {
-  const lines = text.split(/\r\n?|\n/);
-  if (lines.at(-1) === '') lines.pop();
-  return lines;
 }
 
 export async function read(

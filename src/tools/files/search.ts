@@ -1,35 +1,44 @@
+import { once } from 'node:events';
 import { stat } from 'node:fs/promises';
-import { createContext, Script } from 'node:vm';
+import { Worker } from 'node:worker_threads';
 import { ToolError } from '../../agent/tool.js';
 import { messageOf } from '../../protocol/errors.js';
+import { programPath } from '../isolated/process.js';
 import { asText, isPdf } from '../readable.js';
 import { type Entry, type Folder, nameOf, walk } from './folder.js';
-import { linesOf, readBytes } from './read.js';
+import { readBytes } from './read.js';
 
 const MAX_MATCHES = 200;
 const MAX_SKIPPED_NAMES = 10;
-/** Characters on each side of the start of a match. */
-const MARGIN = 150;
-const PATTERN_TIMEOUT_MS = 1000;
 
 export async function search(
   folder: Folder,
   path: string,
   { query, regex, signal }: { query: string; regex: boolean; signal: AbortSignal },
 ): Promise<string> {
-  const matchesIn = regex ? patternMatcher(query) : literalMatcher(query);
+  const workerData = { pattern: regex ? compile(query) : literalPattern(query), maxMatches: MAX_MATCHES };
   const isFolder = (await stat(path)).isDirectory();
   const entries = isFolder ? walk(folder, path, true) : [{ name: nameOf(folder, path), path, isFolder }];
   const found: string[] = [];
   const skipped: string[] = [];
-  for await (const entry of entries) {
-    signal.throwIfAborted();
-    if (entry.isFolder) continue;
-    if (matchesIn(entry.name).length) found.push(entry.name);
-    const text = await textOfFile(entry);
-    if (text === undefined) skipped.push(entry.name);
-    else found.push(...matchesIn(text).map((match) => `${entry.name}:${match}`));
-    if (found.length > MAX_MATCHES) break;
+  // The model chooses the pattern, so matching must not hold up the worker's other runs.
+  const matcher = new Worker(programPath('matcher'), { workerData, execArgv: [] });
+  try {
+    await once(matcher, 'message');
+    for await (const entry of entries) {
+      if (entry.isFolder) continue;
+      const text = await textOfFile(entry);
+      if (text === undefined) skipped.push(entry.name);
+      matcher.postMessage([entry.name, text ?? '']);
+      const [matches] = await once(matcher, 'message', { signal });
+      if (!matches) throw new ToolError('The search is too slow. Use a simpler pattern, or plain text.');
+      const [inName, inText]: [string[], string[]] = matches;
+      if (inName.length) found.push(entry.name);
+      found.push(...inText.map((match) => `${entry.name}:${match}`));
+      if (found.length > MAX_MATCHES) break;
+    }
+  } finally {
+    await matcher.terminate();
   }
 
   const lines = found.length ? found.slice(0, MAX_MATCHES) : ['[No match.]'];
@@ -46,29 +55,10 @@ async function textOfFile({ path }: Entry): Promise<string | undefined> {
   return bytes && !isPdf(bytes) ? asText(bytes) : undefined;
 }
 
-/** Gives the matching lines of a text, numbered. */
-type Matcher = (text: string) => string[];
-
-function literalMatcher(query: string): Matcher {
+function literalPattern(query: string): RegExp {
   // An accent may be saved as part of its letter or after it.
   const forms = ['NFC', 'NFD'].map((form) => query.normalize(form).replace(/[\\^$.*+?()[\]{}|]/g, '\\$&'));
-  const pattern = new RegExp([...new Set(forms)].join('|'), 'i');
-  return (text) => (pattern.test(text) ? matchingLines(text, pattern) : []);
-}
-
-/** A pattern such as `(a+)+$` can run for years, and only the `vm` module can interrupt one. */
-function patternMatcher(query: string): Matcher {
-  const pattern = compile(query);
-  const script = new Script('work()');
-  const context = createContext();
-  return (text) => {
-    context.work = (): string[] => matchingLines(text, pattern);
-    try {
-      return script.runInContext(context, { timeout: PATTERN_TIMEOUT_MS });
-    } catch (cause) {
-      throw new ToolError('The regular expression is too slow. Use a simpler one, or plain text.', { cause });
-    }
-  };
+  return new RegExp([...new Set(forms)].join('|'), 'i');
 }
 
 function compile(query: string): RegExp {
@@ -77,14 +67,4 @@ function compile(query: string): RegExp {
   } catch (cause) {
     throw new ToolError(messageOf(cause), { cause });
   }
-}
-
-function matchingLines(text: string, pattern: RegExp): string[] {
-  const matches: string[] = [];
-  for (const [index, line] of linesOf(text).entries()) {
-    const start = line.search(pattern);
-    if (start >= 0) matches.push(`${index + 1}: ${line.slice(Math.max(0, start - MARGIN), start + MARGIN).trim()}`);
-    if (matches.length > MAX_MATCHES) break;
-  }
-  return matches;
 }

@@ -58,9 +58,13 @@ export function runProcess(command: string, args: string[], { input, maxOutput, 
   });
 }
 
-/** Runs a program of this folder. Node needs its compiled form, even when this file runs from source. */
-export function runProgram(name: 'monty' | 'document', args: string[], job: Job): Promise<Exit> {
+/** A program of this folder. Node needs its compiled form, even when this file runs from source. */
+export function programPath(name: 'monty' | 'document' | 'matcher'): string {
   const manifest = createRequire(import.meta.url).resolve('perdure/package.json');
-  const program = join(manifest, '../dist/src/tools/isolated', `${name}.js`);
-  return runProcess(process.execPath, [program, ...args], { ...job, env: { PARENT_PID: String(process.pid) } });
+  return join(manifest, '../dist/src/tools/isolated', `${name}.js`);
+}
+
+export function runProgram(name: 'monty' | 'document', args: string[], job: Job): Promise<Exit> {
+  const env = { PARENT_PID: String(process.pid) };
+  return runProcess(process.execPath, [programPath(name), ...args], { ...job, env });
 }
