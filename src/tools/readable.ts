@@ -1,7 +1,8 @@
 // Turns the bytes of a file or a response into something that a model can read.
+import pLimit from 'p-limit';
 import { ToolError } from '../agent/tool.js';
 import { MAX_CONTENT_BYTES, type MediaPart } from '../protocol/content.js';
-import { runProgram } from './isolated/process.js';
+import { MAX_PROCESSES, runProgram } from './isolated/process.js';
 
 /** Providers refuse a request whose image is more than 5 MB as base64. */
 const MAX_IMAGE_BYTES = 3.75 * 2 ** 20;
@@ -13,6 +14,8 @@ const IMAGE_SIGNATURES: [string, RegExp][] = [
   ['image/gif', /^GIF8[79]a/],
   ['image/webp', /^RIFF.{4}WEBP/s],
 ];
+
+const inTurn = pLimit(MAX_PROCESSES);
 
 export function asImage(bytes: Buffer): MediaPart | undefined {
   const [mediaType] = IMAGE_SIGNATURES.find(([, signature]) => signature.test(bytes.toString('latin1', 0, 12))) ?? [];
@@ -44,7 +47,7 @@ export function readHtml(html: string, url: string, signal: AbortSignal): Promis
 /** A crafted document of a few megabytes can keep a parser busy for minutes, so the worker never parses one itself. */
 async function convert(args: string[], input: string | Buffer, signal: AbortSignal): Promise<string> {
   const job = { input, signal, maxOutput: MAX_CONTENT_BYTES / 2 };
-  const { stdout, stderr, ending } = await runProgram('document', args, job);
+  const { stdout, stderr, ending } = await inTurn(() => runProgram('document', args, job));
   signal.throwIfAborted();
   if (ending === 'ok') return stdout;
   throw new ToolError(ending === 'failed' ? stderr : 'The document is too large or too complex to turn into text.');

@@ -1,6 +1,8 @@
 import { chmodSync } from 'node:fs';
+import { setTimeout } from 'node:timers/promises';
 import { runPython } from 'perdure/tools';
 import { afterEach, describe, expect, test, vi } from 'vitest';
+import { MAX_PROCESSES } from '../../src/tools/isolated/process.js';
 import { lacks } from '../support/programs.js';
 import { folderOf, invoke, refusal, serve } from './support.js';
 
@@ -85,6 +87,18 @@ describe.skipIf(lacks('bwrap'))('CPython', () => {
       /not allowed/,
     );
   });
+});
+
+test('calls past the cap on processes wait their turn', async () => {
+  const busy = new AbortController();
+  const loops = Array.from({ length: MAX_PROCESSES }, () =>
+    python('while True: pass', { timeout: '1h' }, { signal: busy.signal }).catch(() => 'cancelled'),
+  );
+  const waiting = python('1', { timeout: 1 }).catch(() => 'timed out');
+  expect(await Promise.race([waiting, setTimeout(500, 'waiting')])).toBe('waiting');
+  busy.abort();
+  await Promise.all(loops);
+  expect(await waiting).toBe('timed out');
 });
 
 test('without bubblewrap the code does not run', async () => {

@@ -1,8 +1,12 @@
 // Work on untrusted input runs in a child process, the only place where it can be stopped at any moment.
 import { type SpawnOptions, spawn } from 'node:child_process';
 import { createRequire } from 'node:module';
+import { availableParallelism } from 'node:os';
 import { join } from 'node:path';
 import type { Readable } from 'node:stream';
+
+/** Of one kind, in one worker. Each has a memory cap, and this bounds their sum. */
+export const MAX_PROCESSES: number = Math.max(8, availableParallelism());
 
 export interface Job extends Pick<SpawnOptions, 'env' | 'uid' | 'gid'> {
   input: string | Uint8Array;

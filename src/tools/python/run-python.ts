@@ -1,10 +1,12 @@
+import pLimit from 'p-limit';
 import { z } from 'zod';
-import { type Tool, ToolError } from '../../agent/tool.js';
+import { type Call, type Tool, ToolError } from '../../agent/tool.js';
 import type { Duration } from '../../protocol/duration.js';
 import { durationOption, functionOption, parseOptions } from '../../protocol/options.js';
 import { megabytes } from '../failures.js';
+import { MAX_PROCESSES } from '../isolated/process.js';
 import { builtIn, settingsShape, type ToolSettings } from '../settings.js';
-import { bubblewrap, monty, type Sandbox } from './sandboxes.js';
+import { bubblewrap, monty, type PythonResult, type Sandbox } from './sandboxes.js';
 
 export interface RunPythonOptions<Context = unknown> extends ToolSettings<Context> {
   /** Default: `'monty'`, a subset of Python that needs no setup. `'bubblewrap'` is the system's CPython, on Linux. */
@@ -32,7 +34,11 @@ const SANDBOXES = {
 
 /** The tool's own limit comes this much before the loop's, so that the model still sees what was printed. */
 const GRACE_MS = 5000;
+/** How long a call may wait for a process before it is retried. */
+const QUEUE_MS = 60_000;
 const MAX_PRINTED_IN_ERROR = 4000;
+
+const inTurn = pLimit(MAX_PROCESSES);
 
 const runPythonOptions = z.strictObject({
   ...settingsShape,
@@ -51,8 +57,26 @@ const runPythonOptions = z.strictObject({
 /** `run_python`: runs code in a sandbox, and never outside one. */
 export function runPython<Context = unknown>(options: RunPythonOptions<Context> = {}): Tool {
   const { sandbox, timeout, maxMemory, ...settings } = parseOptions('runPython()', runPythonOptions, options);
-  const { run, description } = typeof sandbox === 'string' ? SANDBOXES[sandbox] : { run: sandbox, description: '' };
+  const isLocal = typeof sandbox === 'string';
+  const { run, description } = isLocal ? SANDBOXES[sandbox] : { run: sandbox, description: '' };
   const seconds = `${timeout / 1000} s`;
+
+  async function runCode(code: string, call: Call): Promise<PythonResult> {
+    const limit = AbortSignal.timeout(timeout);
+    const signal = AbortSignal.any([call.signal, limit]);
+    const { failed, ...result } = await run(code, { signal, maxMemory }).catch((error: unknown) => {
+      if (!limit.aborted) throw error;
+      return { stdout: '', stderr: '', failed: true };
+    });
+    call.signal.throwIfAborted();
+    if (!failed) return result;
+
+    const reason = limit.aborted
+      ? `TimeoutError: the code was stopped at the time limit of ${seconds}.`
+      : tail(result.stderr) || 'The code exited with an error.';
+    throw new ToolError(result.stdout ? `${reason}\n\nstdout:\n${tail(result.stdout)}` : reason);
+  }
+
   return builtIn(
     {
       name: 'run_python',
@@ -62,22 +86,8 @@ export function runPython<Context = unknown>(options: RunPythonOptions<Context> 
       ).trim(),
       input: z.object({ code: z.string().min(1) }),
       effect: 'read',
-      timeout: timeout + GRACE_MS,
-      async execute({ code }, call) {
-        const limit = AbortSignal.timeout(timeout);
-        const signal = AbortSignal.any([call.signal, limit]);
-        const { failed, ...result } = await run(code, { signal, maxMemory }).catch((error: unknown) => {
-          if (!limit.aborted) throw error;
-          return { stdout: '', stderr: '', failed: true };
-        });
-        call.signal.throwIfAborted();
-        if (!failed) return result;
-
-        const reason = limit.aborted
-          ? `TimeoutError: the code was stopped at the time limit of ${seconds}.`
-          : tail(result.stderr) || 'The code exited with an error.';
-        throw new ToolError(result.stdout ? `${reason}\n\nstdout:\n${tail(result.stdout)}` : reason);
-      },
+      timeout: timeout + GRACE_MS + (isLocal ? QUEUE_MS : 0),
+      execute: ({ code }, call) => (isLocal ? inTurn(runCode, code, call) : runCode(code, call)),
     },
     settings,
   );
