@@ -27,8 +27,22 @@ for (const sandbox of ['monty', 'bubblewrap'] as const) {
       });
     });
 
+    test.each([
+      ['import math; math.sqrt(4)  # the root; exactly', '2.0'],
+      ['x = \\\n1\n[\n4 / 2,\n(x, "None"),\n]\n# done\n', "[2.0, (1, 'None')]"],
+      ["'''a\nb; c'''", "'a\\nb; c'"],
+      ['2.0 ** 64', '1.8446744073709552e+19'],
+      ['1 / 10 ** 7', '1e-07'],
+      ['for x in [1]:\n    x += 1; x', undefined],
+      ['x = max(\n1,\n2)', undefined],
+    ])('the value of %j is written as Python writes it', async (code, value) => {
+      expect((await run(code)).value).toBe(value);
+    });
+
     test('an exception comes with its line and what was printed', async () => {
-      await expect(run('print("so far")\n1 / 0')).rejects.toMatchObject(refusal(/line 2.*ZeroDivisionError.*so far/s));
+      await expect(run('print("so far")\n1 / 0')).rejects.toMatchObject(
+        refusal(/line 2.*\n +1 \/ 0\n.*ZeroDivisionError.*so far/s),
+      );
       await expect(run('1 +')).rejects.toMatchObject(refusal(/SyntaxError/));
     });
 

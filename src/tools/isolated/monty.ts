@@ -6,6 +6,10 @@ import { Monty, MontyError, MontyRuntimeError } from '@pydantic/monty';
 import { startWatchdog } from './watchdog.js';
 
 const NODE_MEMORY = 128 * 2 ** 20;
+// A value that leaves the interpreter loses its type, so that 2.0 becomes 2. These make Monty write it first.
+const [OPEN, CLOSE] = ['f"{( ', '\n)!r}"'];
+const STATEMENT_STARTS = /(?:(?<!\\\n)^|(?<=^[^#\n]*; *))(?=[^\s#])/gm;
+
 const maxMemory = Number(process.argv[2]);
 // Monty counts its own heap, but neither the allocator's slack nor the copy that it makes of the last value.
 startWatchdog(2 * maxMemory + NODE_MEMORY);
@@ -13,21 +17,39 @@ startWatchdog(2 * maxMemory + NODE_MEMORY);
 const code = await text(process.stdin);
 try {
   const printCallback = (_stream: string, printed: string): void => void writeSync(1, printed);
-  const value = new Monty(code).run({ limits: { maxMemory }, printCallback });
-  if (value !== null) writeSync(3, reprOf(value));
+  const writing = writingLastValue(code);
+  const value = (writing ?? new Monty(code)).run({ limits: { maxMemory }, printCallback });
+  if (value !== null && value !== 'None') writeSync(3, writing ? asCPython(String(value)) : inspect(value));
 } catch (error) {
   if (!(error instanceof MontyError)) throw error;
-  writeSync(2, error instanceof MontyRuntimeError ? error.display('traceback') : error.display('type-msg'));
+  const report = error instanceof MontyRuntimeError ? error.display('traceback') : error.display('type-msg');
+  // Without `OPEN`, the marks under a line would point to the wrong place.
+  writeSync(2, report.replaceAll(OPEN, '').replace(/^ +~+\n/gm, ''));
   process.exitCode = 1;
 }
 
-function reprOf(value: unknown): string {
-  // Monty would write 1e300 in full, and infinity as "inf.0".
-  if (typeof value === 'number') return String(value).replace('Infinity', 'inf').replace('NaN', 'nan');
+/** The code, made to give the `repr` of its last statement. Undefined unless that is an expression. */
+function writingLastValue(code: string): Monty | undefined {
+  const start = [...code.matchAll(STATEMENT_STARTS)].findLast(({ index }) => compile(code.slice(0, index)))?.index;
+  if (start === undefined || !compile(code)) return undefined;
+  return compile(code.slice(0, start) + OPEN + code.slice(start).replace(/;\s*$/, '') + CLOSE);
+}
+
+function compile(code: string): Monty | undefined {
   try {
-    return String(new Monty('repr(value)', { inputs: ['value'] }).run({ inputs: { value } }));
+    return new Monty(code);
   } catch {
-    // Types, built-in functions and very long integers leave the interpreter, but it cannot write them.
-    return inspect(value, { depth: null, maxArrayLength: null, maxStringLength: null, breakLength: Infinity });
+    return undefined;
   }
+}
+
+/** Monty writes 1e300 in full, and infinity as "inf.0". */
+function asCPython(written: string): string {
+  if (/^-?(inf|nan)(\.0)?$/i.test(written)) return written.replace('.0', '').toLowerCase();
+  const needsExponent = /^-?(\d{17,}\.0|0\.0000\d+)$/.test(written);
+  return needsExponent
+    ? Number(written)
+        .toExponential()
+        .replace(/e-(\d)$/, 'e-0$1')
+    : written;
 }
