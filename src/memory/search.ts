@@ -6,7 +6,7 @@ import type { Knowledge } from './knowledge.js';
 import type { Match } from './passages.js';
 import { scorePassages } from './postings.js';
 import { byScore, rerank } from './rerank.js';
-import { ownSpaces } from './spaces.js';
+import { ownSpaces, warnOfUnembedded } from './spaces.js';
 import { keyTermsOf } from './terms.js';
 import { dimensionsOf, nearestPassages, requirePgvector } from './vectors.js';
 
@@ -64,6 +64,7 @@ async function meaningOf({ database, owner, embedder }: Knowledge, query: string
   const spaces: string[] = [];
   for (const collection of await visibleCollections(database, owner)) {
     spaces.push(...(await ownSpaces(database, collection, embedder)));
+    await warnOfUnembedded(database, collection, embedder);
   }
   if (!spaces.length) return undefined;
   const [vector] = (await embed(embedder, [query])) as [Vector];

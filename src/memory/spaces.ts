@@ -13,6 +13,7 @@ const MAX_DISTANCE = 0.1;
 
 /** Whether each space that an embedder has met is its own. */
 const verdicts = new WeakMap<Embedder, Map<string, boolean>>();
+const checkedCollections = new WeakMap<Embedder, Set<number>>();
 
 /** Those of a collection's spaces that the embedder made. */
 export async function ownSpaces(database: Queryable, collection: Collection, embedder: Embedder): Promise<string[]> {
@@ -27,6 +28,24 @@ export async function ownSpaces(database: Queryable, collection: Collection, emb
     );
   }
   return collection.spaces.filter((space) => known.get(space));
+}
+
+/** Says, once for each collection, that a search by meaning passes over some of its documents. */
+export async function warnOfUnembedded(database: Queryable, collection: Collection, embedder: Embedder): Promise<void> {
+  const checked = checkedCollections.get(embedder) ?? new Set<number>();
+  if (checked.has(collection.id) || !collection.passages) return;
+  checkedCollections.set(embedder, checked.add(collection.id));
+  const [found] = await database.query<{ count: number; tenant: string }>(
+    `select count(*)::int as count, tenant from perdure.documents join perdure.collections on collections.id = collection
+     where collection = $1 and (space = any($2)) is not true group by tenant`,
+    [collection.id, await ownSpaces(database, collection, embedder)],
+  );
+  if (!found) return;
+  process.emitWarning(
+    `Search finds ${found.count} of the documents${found.tenant && ` of tenant ${JSON.stringify(found.tenant)}`} by ` +
+      'their words alone, since they were added with another embedder or none. Add them again with this one.',
+    { code: 'PERDURE_UNEMBEDDED_DOCUMENTS' },
+  );
 }
 
 /** The space for an embedder's new vectors: one that it has proved its own, or else a new one. */

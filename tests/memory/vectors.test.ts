@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import { expect, test } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import { type Collection, visibleCollections } from '../../src/memory/collections.js';
 import { nearestPassages } from '../../src/memory/vectors.js';
 import { idsOf, topicEmbedder, useDatabase } from './support.js';
@@ -46,6 +46,23 @@ test.each([
   expect(idsOf(await changed.search('cat'))).toEqual(['cat']);
   expect(await changed.add(DOCUMENTS)).toMatchObject({ replaced: 3 });
   expect(idsOf(await changed.search('feline'))).toEqual(['cat']);
+});
+
+test('documents that an embedder cannot search are reported once, until they are added again', async () => {
+  const warn = vi.spyOn(process, 'emitWarning').mockImplementation(() => {});
+  onTestFinished(() => warn.mockRestore());
+  const tenant = randomUUID();
+  await memory({ tenant, embedder: topicEmbedder(TOPICS.toReversed()) }).add(DOCUMENTS.slice(0, 1));
+  await memory({ tenant }).add(DOCUMENTS.slice(1, 2));
+  const store = memory({ tenant, embedder: topicEmbedder(TOPICS) });
+  await store.add(DOCUMENTS.slice(2));
+  await store.search('feline');
+  await store.search('vehicle');
+  await store.add(DOCUMENTS);
+  await memory({ tenant, embedder: topicEmbedder(TOPICS) }).search('feline');
+  expect(warn.mock.calls.map(([message]) => message)).toEqual([
+    expect.stringContaining(`2 of the documents of tenant "${tenant}"`),
+  ]);
 });
 
 test('a collection too large to scan is searched by the index, among its own vectors only', async () => {
