@@ -1,6 +1,6 @@
 // Turns files into documents. The client never imports this, which keeps the parsers out of users' bundles.
-import { readdir, readFile, stat } from 'node:fs/promises';
-import { basename, extname, join, relative, sep } from 'node:path';
+import { readdir, readFile, realpath, stat } from 'node:fs/promises';
+import { basename, extname, join, relative, resolve, sep } from 'node:path';
 import { htmlToText } from '../documents/html.js';
 import { pdfToText } from '../documents/pdf.js';
 import { type FileRecord, RECORD_EXTENSIONS, readRecords } from '../documents/records.js';
@@ -8,10 +8,14 @@ import { decodeText } from '../documents/text.js';
 import { excerpt, type Json, MAX_CONTENT_BYTES } from '../protocol/content.js';
 import { messageOf, PerdureError } from '../protocol/errors.js';
 import type { KnowledgeDocument } from '../protocol/memory.js';
+import type { Queryable } from '../store/database.js';
+import type { Owner } from './owner.js';
 
 export interface SourceFile {
-  /** From the working directory. It is the id of the file's document, and begins the id of each of its records. */
+  /** It is the id of the file's document, and begins the id of each of its records. */
   path: string;
+  /** What tells this file from any other, wherever the command runs. */
+  source: string;
   bytes: number;
 }
 
@@ -33,8 +37,9 @@ const READERS: Record<string, Reader> = {
 };
 const EXTENSIONS = [...Object.keys(READERS), ...RECORD_EXTENSIONS];
 
-export function sourceOf(path: string): string {
-  return relative('.', path).replaceAll(sep, '/');
+/** The real, absolute path. A file that has gone keeps the one that it had. */
+export function sourceOf(path: string): Promise<string> {
+  return realpath(path).catch(() => resolve(path));
 }
 
 /** The files named, and those of a known kind in the folders named. Hidden files, links and packages are passed over. */
@@ -42,7 +47,11 @@ export async function findFiles(paths: string[]): Promise<SourceFile[]> {
   const files = new Map<string, SourceFile>();
   const visit = async (path: string): Promise<void> => {
     const found = await stat(path);
-    if (!found.isDirectory()) return void files.set(sourceOf(path), { path: sourceOf(path), bytes: found.size });
+    if (!found.isDirectory()) {
+      const source = await sourceOf(path);
+      if (!files.has(source)) files.set(source, { path: withSlashes(relative('.', path)), source, bytes: found.size });
+      return;
+    }
     for (const entry of await readdir(path, { withFileTypes: true })) {
       if (entry.name.startsWith('.') || entry.name === 'node_modules') continue;
       const isKnown = entry.isFile() && EXTENSIONS.includes(extname(entry.name).toLowerCase());
@@ -54,13 +63,31 @@ export async function findFiles(paths: string[]): Promise<SourceFile[]> {
   throw new PerdureError('invalid', `There is nothing to add in ${paths.join(', ')}: ${expectedKinds()}.`);
 }
 
+/** Gives its absolute path to each file whose relative one is already the id of something else. */
+export async function avoidTakenIds(database: Queryable, owner: Owner, files: SourceFile[]): Promise<SourceFile[]> {
+  // "$" is the character after "#", so the range holds the ids of a file's records.
+  const rows = await database.query<{ path: string }>(
+    `select path from perdure.collections owned, unnest($3::text[], $4::text[]) file (path, source), lateral (
+       select from perdure.documents where collection = owned.id and id >= path and id < path || '$'
+         and (id = path or id >= path || '#') and documents.source is distinct from file.source limit 1) other
+     where tenant = $1 and user_id = $2`,
+    [...owner, files.map(({ path }) => path), files.map(({ source }) => source)],
+  );
+  const taken = new Set(rows.map(({ path }) => path));
+  return files.map((file) => (taken.has(file.path) ? { ...file, path: withSlashes(resolve(file.path)) } : file));
+}
+
+function withSlashes(path: string): string {
+  return path.replaceAll(sep, '/');
+}
+
 /** A document for the file, or one for each of its records. */
-export async function readDocuments({ path, bytes }: SourceFile): Promise<KnowledgeDocument[]> {
+export async function readDocuments({ path, source, bytes }: SourceFile): Promise<KnowledgeDocument[]> {
   const refuse = (problem: string): PerdureError => new PerdureError('invalid', `${path}: ${problem}.`);
   const extension = extname(path).toLowerCase() || '.txt';
   if (!EXTENSIONS.includes(extension)) throw refuse(`${extension} files cannot be read; ${expectedKinds()}`);
   if (bytes > MAX_FILE_BYTES) throw refuse(`it is over ${MAX_FILE_BYTES / 2 ** 20} MiB; split it`);
-  if (/\p{Cc}/u.test(path)) throw refuse('its name holds a control character; rename it');
+  if (/\p{Cc}/u.test(path + source)) throw refuse('its path holds a control character; rename it');
   const content = await readFile(path).catch(refuseUnreadable);
 
   const reader = READERS[extension];
@@ -77,7 +104,7 @@ export async function readDocuments({ path, bytes }: SourceFile): Promise<Knowle
     if (Buffer.byteLength(text) > MAX_CONTENT_BYTES) {
       throw refuse(`it holds a text of over ${MAX_CONTENT_BYTES / 2 ** 20} MiB; split it`);
     }
-    return { id, title: excerpt(tidy(title ?? ''), MAX_TITLE_LENGTH), text, source: path };
+    return { id, title: excerpt(tidy(title ?? ''), MAX_TITLE_LENGTH), text, source };
   });
 }
 

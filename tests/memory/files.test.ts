@@ -1,6 +1,6 @@
 import { execFile } from 'node:child_process';
 import { randomUUID } from 'node:crypto';
-import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from 'node:fs';
+import { mkdirSync, mkdtempSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { dirname, join, resolve } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
@@ -19,14 +19,18 @@ function project(files: Record<string, string | Buffer>) {
   };
   for (const [path, content] of Object.entries(files)) write(path, content);
   const tenant = randomUUID();
-  const run = (...words: string[]) =>
+  const runIn = (folder: string, ...words: string[]) =>
     new Promise<{ code: unknown; stdout: string; stderr: string }>((done) => {
       const command = [resolve('dist/src/cli/main.js'), 'memory', ...words, '--tenant', tenant];
-      execFile(process.execPath, command, { cwd, env: { DATABASE_URL: context.url } }, (error, stdout, stderr) =>
-        done({ code: error?.code ?? 0, stdout, stderr }),
+      execFile(
+        process.execPath,
+        command,
+        { cwd: join(cwd, folder), env: { DATABASE_URL: context.url } },
+        (error, stdout, stderr) => done({ code: error?.code ?? 0, stdout, stderr }),
       );
     });
-  return { write, run, memory: context.memory({ tenant }) };
+  const run = (...words: string[]) => runIn('.', ...words);
+  return { cwd, write, run, runIn, memory: context.memory({ tenant }) };
 }
 
 test('a folder of every kind of file is added, each with a title and a source to cite', async () => {
@@ -67,6 +71,33 @@ test('adding a file again replaces its rows, and removing it removes them all', 
   expect(JSON.parse(stdout)).toEqual({ added: 0, replaced: 1, unchanged: 1, removed: 1 });
   expect(idsOf(await memory.search('banana berry cherry'))).toEqual(['faq.csv#2']);
   expect((await run('remove', 'faq.csv')).stdout).toBe('Documents: 2 removed.\n');
+});
+
+test('files of one name in two folders are both kept, and each is replaced or removed alone', async () => {
+  const { write, runIn, memory } = project({
+    'a/notes.md': 'apple',
+    'a/faq.csv': 'id,text\n1,apricot',
+    'b/notes.md': 'banana',
+    'b/faq.csv': 'id,text\n2,berry',
+  });
+  const found = async () => (await memory.search('apple apricot banana berry cherry')).map(({ text }) => text).sort();
+  await runIn('a', 'add', '.');
+  expect((await runIn('b', 'add', '.')).stderr).toContain('belong to other documents');
+  expect(await found()).toEqual(['apple', 'apricot', 'banana', 'berry']);
+  write('b/notes.md', 'cherry');
+  await runIn('b', 'add', 'notes.md');
+  expect(await found()).toEqual(['apple', 'apricot', 'berry', 'cherry']);
+  await runIn('b', 'remove', 'notes.md', 'faq.csv');
+  expect(await found()).toEqual(['apple', 'apricot']);
+});
+
+test('a file named by two paths, or from two folders, is held once', async () => {
+  const { cwd, run, runIn, memory } = project({ 'kb/notes.md': 'apple' });
+  symlinkSync('kb', join(cwd, 'link'));
+  await run('add', 'kb', 'link/notes.md', join(cwd, 'kb/notes.md'));
+  expect(idsOf(await memory.search('apple'))).toEqual(['kb/notes.md']);
+  await runIn('kb', 'add', 'notes.md');
+  expect(idsOf(await memory.search('apple'))).toEqual(['notes.md']);
 });
 
 test('a bad file is named and keeps what it held, and the good ones are added', async () => {

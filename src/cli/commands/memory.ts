@@ -1,10 +1,11 @@
 import { startServices } from '../../embedded/index.js';
-import { findFiles, readDocuments, type SourceFile, sourceOf } from '../../memory/files.js';
+import { avoidTakenIds, findFiles, readDocuments, type SourceFile, sourceOf } from '../../memory/files.js';
 import { Memory } from '../../memory/memory.js';
+import { ownerOf } from '../../memory/owner.js';
 import { isPerdureError, PerdureError } from '../../protocol/errors.js';
 import type { AddResult, Embedder, KnowledgeDocument } from '../../protocol/memory.js';
 import type { Scope } from '../../protocol/run.js';
-import { openDatabase } from '../../store/database.js';
+import { type Database, openDatabase } from '../../store/database.js';
 import { reportError } from '../exit.js';
 import { printJson, reserveStdout, stderr, stdout, styled } from '../terminal.js';
 
@@ -19,8 +20,17 @@ interface Flags extends Scope {
 const GROUP_BYTES = 4 * 2 ** 20;
 
 export async function add(paths: string[], flags: Flags): Promise<void> {
-  const files = await findFiles(paths);
-  const counts = await withMemory(flags, (memory) => addFiles(memory, files));
+  const found = await findFiles(paths);
+  const counts = await withMemory(flags, async (memory, database) => {
+    const files = await avoidTakenIds(database, ownerOf(flags), found);
+    const clash = found.find((file, index) => file !== files[index]);
+    if (clash) {
+      stderr.line(
+        `Ids such as ${clash.path} belong to other documents, which are kept. Absolute paths are used instead.`,
+      );
+    }
+    return addFiles(memory, files);
+  });
   if (flags.json) return printJson(counts);
   const { added, replaced, unchanged, removed } = counts;
   stdout.line(`Documents: ${added} added, ${replaced} replaced, ${unchanged} unchanged, ${removed} removed.`);
@@ -33,11 +43,15 @@ export async function search(words: string[], { limit, ...flags }: Flags & { lim
   for (const { id, title, text } of hits) stdout.line(styled('bold', id), '  ', styled('dim', title), `\n${text}\n`);
 }
 
-/** Takes documents' ids, and the paths of files that were added. */
+/** A name is the path of a file that was added, or else an id. Never both, which could be two different documents. */
 export async function remove(names: string[], flags: Flags): Promise<void> {
   const removed = await withMemory(flags, async (memory) => {
-    const ofFiles = await memory.add([], { prune: names.map(sourceOf).filter(Boolean) });
-    return ofFiles.removed + (await memory.remove(names));
+    let count = 0;
+    for (const name of names) {
+      const ofFile = await memory.add([], { prune: [await sourceOf(name)] });
+      count += ofFile.removed || (await memory.remove([name]));
+    }
+    return count;
   });
   if (!removed) throw new PerdureError('not_found', 'No such document: give an id that "memory search" shows.');
   if (flags.json) return printJson({ removed });
@@ -57,7 +71,7 @@ async function addFiles(memory: Memory, files: SourceFile[]): Promise<AddResult>
       const read = new Map<string, KnowledgeDocument[]>();
       for (const file of group) {
         try {
-          read.set(file.path, await readDocuments(file));
+          read.set(file.source, await readDocuments(file));
         } catch (error) {
           if (!isPerdureError(error)) throw error;
           refusals.push(error);
@@ -93,14 +107,17 @@ function bytesOf(files: SourceFile[]): number {
 }
 
 /** Memory is all in Postgres, so with `DATABASE_URL` set these commands need no Temporal. */
-async function withMemory<Result>(flags: Flags, work: (memory: Memory) => Promise<Result>): Promise<Result> {
+async function withMemory<Result>(
+  flags: Flags,
+  work: (memory: Memory, database: Database) => Promise<Result>,
+): Promise<Result> {
   const embedder = await embedderOf(flags);
   const services = process.env.DATABASE_URL ? undefined : await startServices();
   try {
     const database = await openDatabase(services?.databaseUrl ?? (process.env.DATABASE_URL as string));
     const { tenant, user } = flags;
     try {
-      return await work(new Memory(database, { tenant, user, embedder }));
+      return await work(new Memory(database, { tenant, user, embedder }), database);
     } finally {
       await database.close();
     }
