@@ -40,16 +40,6 @@ describe.each(WIRES)('a run on %s', (wire) => {
     expect(result.usage.cost).toBeCloseTo(model.cost?.({ inputTokens: input, outputTokens: output }) ?? -1, 9);
   });
 
-  test('makes six requests for five 429s and a 200, and one for a 401', async () => {
-    const busy = { status: 429, headers: { 'retry-after-ms': '10' } };
-    const { model, server } = await setUp(wire, [...Array(5).fill(busy), 'Done', { status: 401 }]);
-    const { start } = await withStack([agent({ name: 'patient', instructions, model })]);
-    expect(await (await start()).result()).toMatchObject({ status: 'completed', answer: 'Done' });
-    expect(server.requests).toHaveLength(6);
-    expect(await (await start()).result()).toMatchObject({ status: 'failed', reason: 'authentication_failed' });
-    expect(server.requests).toHaveLength(7);
-  });
-
   test('is continued by another worker byte for byte, with what the provider signed', async () => {
     const server = await serve(({ results: { length } }) =>
       length < 3
@@ -95,6 +85,24 @@ describe.each(WIRES)('a run on %s', (wire) => {
     expect(fallback.server.requests).toHaveLength(1);
     expect(fallback.server.requests[0]?.raw).not.toContain('signed:');
   });
+});
+
+// All at once, since most of the time goes in waiting for Temporal's timers.
+test('on each wire, a run makes six requests for five 429s and a 200, and one for a 401', async () => {
+  const busy = { status: 429, headers: { 'retry-after-ms': '10' } };
+  const served = await Promise.all(WIRES.map((wire) => setUp(wire, [...Array(5).fill(busy), 'Done', { status: 401 }])));
+  const { client } = await withStack(
+    served.map(({ model }, index) => agent({ name: `wire-${index}`, instructions, model })),
+  );
+  const runAll = () =>
+    Promise.all(
+      served.map(async ({ server }, index) => {
+        const result = await (await client.start(`wire-${index}`, 'Go.')).result();
+        return { ...result, requests: server.requests.length };
+      }),
+    );
+  expect(await runAll()).toMatchObject(WIRES.map(() => ({ answer: 'Done', requests: 6 })));
+  expect(await runAll()).toMatchObject(WIRES.map(() => ({ reason: 'authentication_failed', requests: 7 })));
 });
 
 // The wires take turns, since recordings.test.ts shows that each hands the loop the same calls for every case.
