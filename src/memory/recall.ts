@@ -9,7 +9,7 @@ import { factsFor } from './facts.js';
 import { ownerOf } from './owner.js';
 import { keyTermsOf } from './terms.js';
 
-export interface NewRun {
+interface NewRun {
   /** Its row in `perdure.runs`. */
   key: string;
   run: RunInfo;

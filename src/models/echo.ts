@@ -9,7 +9,7 @@ type Slot =
   | { kind: 'call'; fields?: Fields }
   | { kind: 'opaque'; fields: Fields };
 
-export interface Echo {
+interface Echo {
   /** The wire, provider and model that it came from. No other could verify its signatures. */
   source: string;
   /** What we added to the request that this reply answered. It stays, so that later requests extend that one. */

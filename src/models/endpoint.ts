@@ -4,7 +4,7 @@ import { parseOptions } from '../protocol/options.js';
 import { type ConnectionOptions, connectionFields } from './options.js';
 import { providerAt } from './price-list.js';
 
-export type Vendor = 'openai' | 'anthropic';
+type Vendor = 'openai' | 'anthropic';
 
 const DEFAULT_URLS: Record<Vendor, string> = {
   openai: 'https://api.openai.com/v1',

@@ -25,7 +25,7 @@ export interface Price {
 }
 
 export type Fetch = (url: string | URL | Request, init?: RequestInit) => Promise<Response>;
-export type KeyOfRun = (run: RunInfo) => string | Promise<string>;
+type KeyOfRun = (run: RunInfo) => string | Promise<string>;
 
 export interface ConnectionOptions {
   /** As the provider's SDK takes it. Default: `OPENAI_BASE_URL` or `ANTHROPIC_BASE_URL`, or else the provider's own. */

@@ -20,7 +20,7 @@ const CHANGING_FIELDS = ['tool_choice', 'max_tokens', 'max_completion_tokens', '
 
 const MAX_CACHE_KEY_LENGTH = 64;
 
-export interface WriterSetup {
+interface WriterSetup {
   wire: Wire;
   settings: Settings;
   /** Tags the echoes that this model may be sent. */

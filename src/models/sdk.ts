@@ -11,7 +11,7 @@ export interface Client {
   ): { asResponse(): Promise<Response> };
 }
 
-export interface ClientOptions {
+interface ClientOptions {
   endpoint: Endpoint;
   key: string | undefined;
   fetch: Fetch | undefined;
