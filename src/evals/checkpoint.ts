@@ -1,6 +1,7 @@
 import { randomBytes } from 'node:crypto';
-import { existsSync, mkdirSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
+import { closeSync, existsSync, mkdirSync, openSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { tryLock } from 'fs-native-extensions';
 import type { Agent } from '../agent/agent.js';
 import { rosterOf } from '../agent/roster.js';
 import { digest } from '../store/encoding.js';
@@ -14,26 +15,37 @@ export class Checkpoint {
   readonly spent: number;
   readonly isResumed: boolean;
   private readonly path: string;
+  private readonly lock: number;
 
   constructor({ folder, fingerprint, fresh }: { folder: string; fingerprint: string; fresh: boolean }) {
     mkdirSync(folder, { recursive: true });
-    this.path = join(folder, `unfinished-${fingerprint}.json`);
+    writeFileSync(join(folder, '.gitignore'), '*\n');
+    // An eval that is still going on is not one to resume: its agent may differ in what no fingerprint shows.
+    for (let slot = 1; ; slot++) {
+      this.path = join(folder, `unfinished-${fingerprint}-${slot}`);
+      this.lock = openSync(`${this.path}.lock`, 'a');
+      if (tryLock(this.lock)) break;
+      closeSync(this.lock);
+    }
     this.isResumed = !fresh && existsSync(this.path);
     const saved = this.isResumed ? JSON.parse(readFileSync(this.path, 'utf8')) : {};
     this.id = saved.id ?? randomBytes(4).toString('hex');
     this.spent = saved.spent ?? 0;
-    this.save(this.spent);
   }
 
   /** Synchronous, so that money is written down before it is spent. */
   save(spent: number): void {
-    const draft = `${this.path}.${process.pid}`;
+    const draft = `${this.path}.new`;
     writeFileSync(draft, JSON.stringify({ id: this.id, spent }));
     renameSync(draft, this.path);
   }
 
   remove(): void {
-    rmSync(this.path, { force: true });
+    for (const path of [this.path, `${this.path}.lock`]) rmSync(path, { force: true });
+  }
+
+  close(): void {
+    closeSync(this.lock);
   }
 }
 

@@ -1,4 +1,5 @@
 import { EventEmitter, once } from 'node:events';
+import type { Agent } from '../agent/agent.js';
 import { unknownPriceMessage } from '../agent/roster.js';
 import type { Tool } from '../agent/tool.js';
 import { fitCall, worstSpend } from '../context/allowance.js';
@@ -12,7 +13,7 @@ import {
   type ModelReply,
   type ModelRequest,
 } from '../protocol/model.js';
-import { modelLike } from '../testing/rewrite.js';
+import { modelLike, rewriteAgent } from '../testing/rewrite.js';
 import type { Checkpoint } from './checkpoint.js';
 
 /** Long enough for the worker to stop before the call is tried again. */
@@ -37,12 +38,22 @@ export class Purse {
     this.spent = checkpoint.spent;
   }
 
-  model(model: Model): Model {
+  /** A copy of the agent whose models and tools are paid from here. */
+  paying(agent: Agent): Agent {
+    return rewriteAgent(agent, { model: (model) => this.model(model), tool: (tool) => this.tool(tool) });
+  }
+
+  /** What is set aside is saved as spent, since a kill would leave its outcome unknown. */
+  save(): void {
+    this.checkpoint.save(this.committed);
+  }
+
+  private model(model: Model): Model {
     if (this.cap !== undefined && !model.cost) throw new PerdureError('invalid', unknownPriceMessage(model));
     return modelLike(model, { check: () => model.check?.(), generate: (request) => this.generate(model, request) });
   }
 
-  tool(tool: Tool): Tool {
+  private tool(tool: Tool): Tool {
     const execute: Tool['execute'] = (input, call) =>
       tool.execute(input, {
         ...call,
@@ -81,7 +92,7 @@ export class Purse {
 
     const hold = { cost: worstSpend(model, bound, maxOutputTokens).cost };
     this.holds.add(hold);
-    this.pay(0);
+    this.save();
     let cost = hold.cost;
     let reply: ModelReply;
     try {
@@ -99,10 +110,9 @@ export class Purse {
     return reply;
   }
 
-  /** What is set aside is saved as spent, since a kill would leave its outcome unknown. */
   private pay(usd: number): void {
     this.spent += usd;
-    if (this.committed > 0) this.checkpoint.save(this.committed);
+    this.save();
   }
 
   /** The run takes this for an outage, and so stays open for the eval to resume. */

@@ -4,10 +4,18 @@ import type { Client } from '../client/client.js';
 import type { Run } from '../client/run.js';
 import { clipText } from '../context/clip.js';
 import { BUILT_IN } from '../context/prompts.js';
-import { type Json, partsOf, textOf } from '../protocol/content.js';
+import { type Content, type Json, partsOf, textOf } from '../protocol/content.js';
 import { isPerdureError, messageOf, PerdureError } from '../protocol/errors.js';
-import type { Episode, Pending, RunResult } from '../protocol/run.js';
+import {
+  type AnswerOf,
+  type Episode,
+  isFinal,
+  type Pending,
+  type RunResult,
+  type StartOptions,
+} from '../protocol/run.js';
 import { NO_USAGE } from '../protocol/usage.js';
+import { digest } from '../store/encoding.js';
 import { callAccuracy } from './calls.js';
 import type { LoadedCase } from './cases/load.js';
 import type { Judge } from './judge.js';
@@ -23,10 +31,10 @@ export interface Planned {
 
 export interface Arena {
   client: Client;
-  agent: string;
   judge: Judge | undefined;
   settings: Settings;
-  signal: AbortSignal;
+  /** Absent once the eval has stopped: nothing is then started or waited for. */
+  signal: AbortSignal | undefined;
   warn(message: string): void;
 }
 
@@ -34,13 +42,12 @@ type Grade = Pick<Trial, 'score' | 'note' | 'judgeCost'>;
 
 const SHOWN_BYTES = 2000;
 
-/** Starting an id again gives the stored run, so a trial that was begun before is only followed. */
 export async function runTrial(arena: Arena, planned: Planned): Promise<Trial> {
-  const { client, agent, settings } = arena;
+  const { settings } = arena;
   const { task, tenant = settings.tenant, user = settings.user, calls: expectedCalls } = planned.case;
   const { permissions = settings.permissions, context = settings.context } = planned.case;
   const options = { id: planned.runId, tenant, user, permissions, context, budget: settings.budget };
-  const run = await client.start(agent, task, options);
+  const run = await obtainRun(arena, { agent: settings.agent.name, task, ...options });
   const { result, durationMs } = await follow(arena, run);
   const episode = await run.episode();
 
@@ -58,20 +65,31 @@ export async function runTrial(arena: Arena, planned: Planned): Promise<Trial> {
   };
 }
 
-export function unfinished({ case: { id, task, expected, calls }, trial }: Planned): Trial {
+function unfinished({ case: { id, task, expected, calls }, trial }: Planned): Trial {
   const blank = { status: 'unfinished', passed: false, score: 0, usage: NO_USAGE, durationMs: 0 } as const;
   return { id, trial, task: textOf(task), expected, expectedCalls: calls, ...blank, steps: [] };
 }
 
-/** A trial that the eval stopped in, with what it had used. */
-export async function interrupted(client: Client, planned: Planned): Promise<Trial> {
-  try {
-    const episode = await client.run(planned.runId).episode();
-    return { ...unfinished(planned), runId: episode.id, usage: episode.usage, steps: stepsOf(episode) };
-  } catch (error) {
-    if (isPerdureError(error, 'not_found')) return unfinished(planned);
-    throw error;
-  }
+/** After a stop: the trial if its runs have ended, or else what it had used. */
+export async function salvageTrial(arena: Arena, planned: Planned): Promise<Trial> {
+  const orNothing = (error: unknown): undefined => {
+    if (!isPerdureError(error, 'not_found')) throw error;
+  };
+  const episode = await arena.client.run(planned.runId).episode().catch(orNothing);
+  if (!episode) return unfinished(planned);
+  const trial = await runTrial({ ...arena, signal: undefined }, planned).catch(orNothing);
+  return trial ?? { ...unfinished(planned), runId: episode.id, usage: episode.usage, steps: stepsOf(episode) };
+}
+
+/** Starting an id again gives the stored run, so one that was begun before is only followed. */
+async function obtainRun<Agent = unknown>(
+  { client, signal }: Arena,
+  { agent, task, ...options }: StartOptions & { id: string; agent: string; task: Content },
+): Promise<Run<AnswerOf<Agent>>> {
+  if (signal) return client.start<Agent>(agent, task, options);
+  const run = client.run<Agent>(options.id);
+  if (isFinal((await run.describe()).status)) return run;
+  throw new PerdureError('not_found', `The run "${run.id}" has no result.`);
 }
 
 async function follow<Answer>(
@@ -136,7 +154,8 @@ async function grade(arena: Arena, planned: Planned, episode: Episode): Promise<
 async function askJudge(arena: Arena, { runId, case: { task, expected } }: Planned, episode: Episode): Promise<Grade> {
   const { name } = arena.judge as Judge;
   const question = JSON.stringify({ task: textOf(task), expected, answer: episode.answer });
-  const { result } = await follow(arena, await arena.client.start<Judge>(name, question, { id: `${runId}-${name}` }));
+  const id = `${runId}-${name}-${digest(question).slice(0, 8)}`;
+  const { result } = await follow(arena, await obtainRun<Judge>(arena, { id, agent: name, task: question }));
   const judgeCost = result.usage.cost;
   if (result.status === 'completed')
     return { score: Number(result.answer.correct), note: result.answer.reason, judgeCost };

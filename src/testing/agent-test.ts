@@ -59,14 +59,14 @@ export class AgentTest<Answer> implements AsyncDisposable {
   start(task: Content, options?: StartOptions): Promise<TestRun<Answer>> {
     this.#clientUsers++;
     return this.#carryOut(async () =>
-      (await this.client()).start<Agent<Answer>>(this.#agent.name, task, { ...this.#defaults, ...options }),
+      (await this.#connect()).start<Agent<Answer>>(this.#agent.name, task, { ...this.#defaults, ...options }),
     );
   }
 
-  /** A client on the test's services, for memory and sessions. */
+  /** A client on the test's services, for memory and sessions. It stays open until `stop()`. */
   client(): Promise<Client> {
-    this.#client ??= this.#services().then(connect);
-    return this.#client;
+    this.#clientUsers++;
+    return this.#connect();
   }
 
   /** Cancels the runs that are unfinished, and closes the connections. */
@@ -79,6 +79,11 @@ export class AgentTest<Answer> implements AsyncDisposable {
 
   [Symbol.asyncDispose](): Promise<void> {
     return this.stop();
+  }
+
+  #connect(): Promise<Client> {
+    this.#client ??= this.#services().then(connect);
+    return this.#client;
   }
 
   #services(): Promise<Queue> {

@@ -28,6 +28,7 @@ test('CSV and JSON Lines give the same cases, under the names that people use', 
 
 test.each([
   ['b.csv', 'task,expected\nfine,1\n,2\n', 'line 3: there is no "task"'],
+  ['b.csv', 'task,input\nfine,1\n,2\n', 'line 3: there is no "task"'],
   ['b.csv', 'task,calls\nfine,"[{"\n', 'line 2, calls: is not valid JSON'],
   ['b.jsonl', '{"task":"fine"}\n\n{"task":', 'line 3: invalid JSON'],
   ['b.jsonl', '{"task":"fine"}\n{"task":"  "}', 'line 2: The task is empty'],

@@ -121,10 +121,28 @@ test('the cost cap holds under concurrency, and a higher one resumes without pay
   expect(model.requests).toHaveLength(5);
   expect(most).toBeGreaterThan(1);
 
+  // Whatever ended before is counted, though nothing more can be paid for.
+  const repeated = await run(subject, numbered(8), { maxCost: 5.5, concurrency: 1 });
+  expect(repeated).toMatchObject({ stopped: 'cost', cost: 5, passed: first.passed });
+
   const second = await run(subject, numbered(8), { maxCost: 16.5, concurrency: 6 });
   expect(second).toMatchObject({ id: first.id, stopped: undefined, cost: 16, completionRate: 1 });
   expect(model.requests).toHaveLength(16);
   expect(most).toBeLessThanOrEqual(6);
+});
+
+test('a run that ends as the cap is reached is counted', async () => {
+  const model = scriptedModel(taskOf, { cost: () => 1 });
+  const result = await run(named(model), numbered(4), { maxCost: 2.5 });
+  expect(result).toMatchObject({ stopped: 'cost', cost: 2, passed: 2, unfinished: 2 });
+});
+
+test('two evals at once stay apart, though their agents look the same', async () => {
+  const name = unique();
+  const results = await Promise.all(
+    ['0', '1'].map((answer) => run(named(scriptedModel([answer]), { name }), numbered(1))),
+  );
+  expect(results.map(({ passed }) => passed)).toEqual([1, 0]);
 });
 
 test('a cost cap needs a price', async () => {

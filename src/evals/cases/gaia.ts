@@ -25,7 +25,7 @@ const fieldsSchema = z.object({
 });
 
 export const gaia: Format = {
-  matches: (fields) => 'final_answer' in fields || ('task_id' in fields && 'level' in fields),
+  matches: (fields) => 'annotator_metadata' in fields || ('question' in fields && 'final_answer' in fields),
   async read(row) {
     const { task_id: id, question, final_answer: answer, file_name: name } = parseRow(row, fieldsSchema);
     return {

@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import { type Tool, tool } from '../../agent/tool.js';
 import { keyTermsOf, rarity, termsOf } from '../../memory/terms.js';
-import { type Format, parseRow, text } from './case.js';
+import { type Format, parseRow, structured, text } from './case.js';
 
 interface Paragraph {
   title: string;
@@ -23,7 +23,12 @@ const context = z.union(
   'expected a list of [title, [sentences]]',
 );
 
-const fieldsSchema = z.object({ id: text.optional(), question: text, answer: text.optional(), context });
+const fieldsSchema = z.object({
+  id: text.optional(),
+  question: text,
+  answer: text.optional(),
+  context: structured(context),
+});
 
 const search = tool({
   name: 'search',

@@ -27,11 +27,12 @@ export async function loadCases(source: string | URL | readonly Case[]): Promise
   const rows = typeof path === 'string' ? await rowsOf(path) : rowsIn(path);
   if (!rows.length) throw new PerdureError('invalid', `${typeof path === 'string' ? path : 'The list'} holds no case.`);
 
+  const columns = new Set(rows.flatMap(({ fields }) => Object.keys(fields)));
   const cases = new Map<string, LoadedCase>();
   const repeats = new Map<string, number>();
   for (const row of rows) {
     const { place } = row;
-    const read = await (BENCHMARKS.find(({ matches }) => matches(row.fields))?.read ?? readPlain)(row);
+    const read = await (BENCHMARKS.find(({ matches }) => matches(row.fields))?.read(row) ?? readPlain(row, columns));
     const task = checkedTask(place, read);
     // Made from the task and not the position, so that results still compare after a row is added.
     const stem = read.id ?? Buffer.from(digest(task), 'base64url').toString('hex', 0, 4);

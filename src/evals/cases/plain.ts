@@ -43,11 +43,12 @@ const fieldsSchema = z.object({
   context: structured(z.unknown()).optional(),
 });
 
-export function readPlain(row: Row): Case {
+export function readPlain(row: Row, columns: ReadonlySet<string>): Case {
   const fields: Fields = { ...row.fields };
   for (const [name, synonyms] of Object.entries(SYNONYMS)) {
-    const found = synonyms.find((synonym) => synonym in row.fields);
-    if (found) fields[name] = row.fields[found];
+    // Chosen for the whole file, so that an empty cell is never filled from another column.
+    const found = synonyms.find((synonym) => columns.has(synonym));
+    if (found && found in row.fields) fields[name] = row.fields[found];
   }
   if (!('task' in fields)) {
     const found = Object.keys(row.fields).join(', ') || 'nothing';
