@@ -48,15 +48,17 @@ export async function post<Reply>(path: string, body: object = {}): Promise<Repl
   }
 }
 
-export function runPath(workflowIdOrId: string): string {
-  return `/runs/${encodeURIComponent(workflowIdOrId)}`;
-}
-
 /** Reads a run to its end, reconnecting where it left off. An EventSource could not send the key. */
 export async function follow(path: string, hear: (event: StreamedEvent) => void, signal: AbortSignal): Promise<void> {
   for (let after = 0; !signal.aborted; ) {
+    // Browsers allow six connections to a server, which a few forgotten tabs would use up.
+    if (document.hidden) await nextVisibilityChange();
+    const hidden = new AbortController();
+    nextVisibilityChange().then(() => hidden.abort());
     try {
-      const { body } = await request(`${path}/events?after=${after}`, { signal });
+      const { body } = await request(`${path}/events?after=${after}`, {
+        signal: AbortSignal.any([signal, hidden.signal]),
+      });
       if (!body) return;
       const reader = body.pipeThrough(new TextDecoderStream()).pipeThrough(new EventSourceParserStream()).getReader();
       for (let frame = await reader.read(); !frame.done; frame = await reader.read()) {
@@ -70,4 +72,8 @@ export async function follow(path: string, hear: (event: StreamedEvent) => void,
     }
     await new Promise((resolve) => setTimeout(resolve, RECONNECT_MS));
   }
+}
+
+function nextVisibilityChange(): Promise<unknown> {
+  return new Promise((resolve) => document.addEventListener('visibilitychange', resolve, { once: true }));
 }

@@ -41,3 +41,10 @@ export function dataText(value: unknown, indent = 2): string {
   const spell = (unit: string): string => `\\u${unit.charCodeAt(0).toString(16).padStart(4, '0')}`;
   return text.replace(INVISIBLE, (mark) => mark.split('').map(spell).join(''));
 }
+
+/** A call's input in a few words, for a line that opens to show it whole. */
+export function preview(input: unknown): string {
+  if (typeof input !== 'object' || input === null) return dataText(input ?? '').slice(0, 200);
+  const fields = Object.entries(input).map(([name, value]) => `${name}: ${dataText(value, 0).slice(0, 200)}`);
+  return fields.slice(0, 10).join(', ');
+}

@@ -1,7 +1,7 @@
 import { createContext } from 'preact';
 import { useContext, useEffect, useRef, useState } from 'preact/hooks';
 import type { Right, Scope } from '../client/index.js';
-import { actions, get, runPath } from './api.js';
+import { actions, get } from './api.js';
 
 export interface Me extends Scope {
   name: string;
@@ -18,7 +18,7 @@ export function useRight(right: Right): boolean {
 /** Gives a run's path, in the API and in the console. Only an operator needs the tenant in it. */
 export function useRunPath(): (run: { id: string; workflowId: string }) => string {
   const { tenant } = useContext(MeContext);
-  return ({ id, workflowId }) => runPath(tenant === undefined ? workflowId : id);
+  return ({ id, workflowId }) => `/runs/${encodeURIComponent(tenant === undefined ? workflowId : id)}`;
 }
 
 export interface Resource<Value> {

@@ -1,7 +1,7 @@
 import { render, type VNode } from 'preact';
 import { useEffect, useRef } from 'preact/hooks';
 import type { PendingItem } from '../client/index.js';
-import { credential, runPath } from './api.js';
+import { credential } from './api.js';
 import { type Me, MeContext, useChanges, useResource } from './hooks.js';
 import { ChatPage } from './pages/chat.js';
 import { CostsPage } from './pages/costs.js';
@@ -25,7 +25,7 @@ function Console(): VNode {
   const inbox = useResource<{ pending: PendingItem[] }>(`/pending?limit=${INBOX_SIZE}`);
   const { pathname, searchParams } = new URL(location.hash.replace(/^#\/*/, '/'), location.origin);
   const [section = '', id] = pathname.split('/').filter(Boolean);
-  const current = section in SECTIONS ? section : 'runs';
+  const current = Object.hasOwn(SECTIONS, section) ? section : 'runs';
   const main = useRef<HTMLElement>(null);
   // As after a page load, the keyboard starts from the top of the new page.
   useEffect(() => {
@@ -61,7 +61,7 @@ function Console(): VNode {
       </nav>
       <main ref={main} tabIndex={-1}>
         {current === 'runs' && !id && <RunsPage filters={searchParams} />}
-        {current === 'runs' && id && <RunPage key={id} path={runPath(decodeURIComponent(id))} />}
+        {current === 'runs' && id && <RunPage key={id} path={`/runs/${id}`} />}
         {current === 'inbox' && <InboxPage inbox={inbox} />}
         {current === 'chat' && <ChatPage />}
         {current === 'costs' && <CostsPage />}

@@ -13,7 +13,7 @@ export function SignInPage(): VNode {
         </h1>
         <label>
           API key
-          <input name="key" type="password" autocomplete="current-password" placeholder="perdure_…" required />
+          <input name="key" type="password" autocomplete="off" placeholder="perdure_…" required />
         </label>
         <Problem error={error} />
         <button type="submit" class="primary" disabled={isBusy}>

@@ -95,6 +95,11 @@ function parseJson(text = ''): unknown {
   }
 }
 
+/** By the second half of a double click, the next item may have moved under the pointer. */
+function ignoreSecondClick(event: MouseEvent): void {
+  if (event.detail > 1) event.preventDefault();
+}
+
 function Approval({ pending: { id, input }, act }: FormProps): VNode {
   const [mode, setMode] = useState<'decide' | 'edit' | 'reject'>('decide');
   const form = useRef<HTMLFormElement>(null);
@@ -124,7 +129,7 @@ function Approval({ pending: { id, input }, act }: FormProps): VNode {
         </label>
       )}
       <div class="row">
-        <button type="submit" class={mode === 'reject' ? 'danger' : 'primary'}>
+        <button type="submit" class={mode === 'reject' ? 'danger' : 'primary'} onClick={ignoreSecondClick}>
           {{ decide: 'Approve', edit: 'Approve as edited', reject: 'Reject call' }[mode]}
         </button>
         {mode === 'decide' ? switchTo('edit', 'Edit') : switchTo('decide', 'Back')}

@@ -1,7 +1,7 @@
 import type { VNode } from 'preact';
 import { useState } from 'preact/hooks';
 import type { Part, RunDescription, RunResult } from '../../client/index.js';
-import { count, dataText, duration, words } from '../format.js';
+import { count, dataText, duration, preview, words } from '../format.js';
 import { Badge, Icon } from '../widgets.js';
 import type { Call, Item, Step, Timeline } from './timeline.js';
 
@@ -92,7 +92,8 @@ function StepEntry({
     <section class="step" aria-label={`Step ${step}`}>
       <span class="marker">{step}</span>
       <p class="step-facts">
-        {model} · {count(usage.inputTokens)} in, {count(usage.outputTokens)} out · {duration(durationMs)}
+        {model} · {count(usage.inputTokens)} in, {count(usage.outputTokens)} out
+        {durationMs > 0 && ` · ${duration(durationMs)}`}
       </p>
       {reasoning && (
         <details class="reasoning">
@@ -116,7 +117,7 @@ function CallEntry({ call, path }: { call: Call; path: string }): VNode {
       <summary>
         <Icon name="chevron" />
         <code>{tool}</code>
-        <span class="preview">{input !== undefined && dataText(input, 0).slice(0, 200)}</span>
+        <span class="preview">{preview(input)}</span>
         {!!durationMs && <span class="muted wide">{duration(durationMs)}</span>}
         <Badge status={status ?? 'queued'} />
       </summary>
