@@ -23,7 +23,7 @@ x-health: &health
   retries: 30
 
 # The image has no curl.
-x-probe: &probe 'fetch(process.argv[1]).then((response) => process.exit(response.ok ? 0 : 1))'
+x-probe: &probe "fetch(process.argv[1]).then((response) => process.exit(response.ok ? 0 : 1))"
 
 services:
   postgres:
@@ -96,7 +96,7 @@ services:
 
   worker:
     <<: *perdure
-    command: [worker, examples/support.ts, --monitor-port, '9464']
+    command: [worker, examples/support.ts, --monitor-port, "9464"]
     # Longer than the 5 minutes that a worker gives its calls. An idle one stops at once.
     stop_grace_period: 6m
     environment:
@@ -106,7 +106,7 @@ services:
       OPENAI_BASE_URL:
     healthcheck:
       <<: *health
-      test: [CMD, node, -e, *probe, 'http://127.0.0.1:9464/health']
+      test: [CMD, node, -e, *probe, "http://127.0.0.1:9464/health"]
 
   server:
     <<: *perdure
@@ -119,7 +119,7 @@ services:
     ports: ["127.0.0.1:${PERDURE_PORT:-8080}:8080"]
     healthcheck:
       <<: *health
-      test: [CMD, node, -e, *probe, 'http://127.0.0.1:8080/']
+      test: [CMD, node, -e, *probe, "http://127.0.0.1:8080/"]
 
 volumes:
   postgres:
