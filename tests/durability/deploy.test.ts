@@ -1,4 +1,5 @@
 import { expect } from 'vitest';
+import { sql } from '../support/harness.js';
 import { eventually, expectAnswer, play, reached, statusesOf, visitsOf, waitingItem } from './support/stage.js';
 import { call, makes, says } from './support/world.js';
 
@@ -116,6 +117,33 @@ play(
       await next();
 
       await reached(hook);
+    },
+  },
+);
+
+play(
+  'when no worker has the agent',
+  {
+    modes: ['default'],
+    async direct({ spawn }) {
+      let worker;
+      const replace = async () => {
+        await worker?.drain();
+        worker = await spawn({ release: 'old' });
+      };
+      return [replace, replace];
+    },
+  },
+  {
+    async 'a run that has not begun fails after a minute'({ start, next }) {
+      const run = await start([], { agent: 'newcomer' });
+      await next();
+      const { message } = await heldUp(run, 'unknown_agent');
+      // This stands in for the minute, once a new worker reads the journal.
+      await sql(`update perdure.journal set at = at - interval '1 minute' where run = $1`, [run.id]);
+      await next();
+
+      expect(await run.result()).toMatchObject({ status: 'failed', reason: 'unknown_agent', message });
     },
   },
 );
