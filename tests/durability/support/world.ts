@@ -4,12 +4,14 @@ import { randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { createServer } from 'node:http';
 import { json } from 'node:stream/consumers';
+import { setTimeout as delay } from 'node:timers/promises';
 import { type Reply, startModelServer, type Turn } from '../../support/model-server.js';
 
 /** A model reply or a tool call that is expected, with each time that it was asked for. */
 class Point<Visit> {
   readonly visits: (Visit & { at: number })[] = [];
   private holds = 0;
+  private latencyMs = 0;
   release: () => void;
   private readonly released = new Promise<void>((resolve) => {
     this.release = resolve;
@@ -21,8 +23,14 @@ class Point<Visit> {
     return this;
   }
 
+  taking(latencyMs: number) {
+    this.latencyMs = latencyMs;
+    return this;
+  }
+
   async visit(visit: Visit) {
     if (this.visits.push(Object.assign(visit, { at: Date.now() })) <= this.holds) await this.released;
+    if (this.latencyMs) await delay(this.latencyMs);
   }
 }
 

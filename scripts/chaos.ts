@@ -1,0 +1,165 @@
+// Runs agents that write, on two workers, while workers are killed, Temporal and Postgres crash and the provider fails.
+// Prints its figures as JSON, and exits with 1 if the outside ledger or a run shows a broken guarantee.
+import { setTimeout as delay } from 'node:timers/promises';
+import { parseArgs } from 'node:util';
+import { connect, type Run } from 'perdure';
+import { type Server, startCrashablePostgres, startCrashableTemporal } from '../tests/durability/support/servers.js';
+import { type Calling, call, makes, type Saying, says, startWorld } from '../tests/durability/support/world.js';
+import { spawnWorker, type WorkerProcess } from '../tests/support/processes.js';
+
+const PROVIDER_FAILURE_RATE = 0.1;
+const TIME_TO_SETTLE_MS = 180_000;
+
+const { values } = parseArgs({
+  options: {
+    runs: { type: 'string', default: '200' },
+    kills: { type: 'string', default: '30' },
+    restarts: { type: 'string', default: '3' },
+    seed: { type: 'string', default: '1' },
+  },
+});
+const [runs, kills, restarts, seed] = (['runs', 'kills', 'restarts', 'seed'] as const).map((name) => {
+  if (/^[1-9]\d{0,8}$/.test(values[name])) return Number(values[name]);
+  throw new Error(`--${name} takes a positive whole number, not "${values[name]}".`);
+}) as [number, number, number, number];
+
+/** Gives numbers from 0 to 1. Each use has its own, so that the timing of one cannot change the choices of another. */
+function generator(use: number): () => number {
+  let state = seed + use * 7919;
+  return () => {
+    state = (state * 48_271) % 2_147_483_647;
+    return state / 2_147_483_647;
+  };
+}
+const [forScripts, forUpheavals, forProvider] = [generator(1), generator(2), generator(3)];
+
+let providerFailures = 0;
+const FAILURES = [{ status: 500 }, { status: 429 }, { text: 'Half of a reply', interrupt: 'break' as const }];
+const world = await startWorld(() =>
+  forProvider() < PROVIDER_FAILURE_RATE ? FAILURES[providerFailures++ % FAILURES.length] : undefined,
+);
+const [temporal, postgres] = await Promise.all([startCrashableTemporal(), startCrashablePostgres()]);
+const services = { taskQueue: 'chaos', databaseUrl: postgres.address, temporal: { address: temporal.address } };
+const file = new URL('../tests/durability/support/agents.ts', import.meta.url);
+const spawn = (): Promise<WorkerProcess> => spawnWorker({ file, env: world.env, stepsPerHistory: 3, ...services });
+const workers = await Promise.all([spawn(), spawn()]);
+const client = await connect(services);
+
+interface Errand {
+  run: Run;
+  steps: Saying[];
+}
+
+/** Four writes, one of them after an approval, among a read and an idempotent call. */
+async function startErrand(number: number): Promise<Errand> {
+  const slowly = <Point extends Saying | Calling>(point: Point): Point => point.taking(forScripts() * 500);
+  const step = (...tools: string[]): Saying => slowly(makes(...tools.map((tool) => slowly(call(tool)))));
+  const steps = [
+    step('write'),
+    step('read'),
+    step('write', 'write', 'idempotent'),
+    step('refund'),
+    slowly(says('Done.')),
+  ];
+  const agent = number % 2 ? 'clerk-local' : 'clerk-default';
+  return { run: await client.start(agent, world.task(steps)), steps };
+}
+
+async function approveAll(signal: AbortSignal): Promise<void> {
+  while (await delay(200, true, { signal }).catch(() => false)) {
+    // What an outage refuses is still pending on the next round.
+    const pending = await client.pending().catch(() => []);
+    await Promise.allSettled(pending.map(({ runId, id }) => client.run(runId).approve(id)));
+  }
+}
+
+async function killWorker(): Promise<void> {
+  const index = forUpheavals() < 0.5 ? 0 : 1;
+  await workers[index].kill();
+  workers[index] = await spawn();
+}
+
+async function restart(server: Server): Promise<void> {
+  await server.crash();
+  await delay(1000 + forUpheavals() * 4000);
+  await server.restart();
+}
+
+/** Starts a share of the runs before each upheaval, so that every one of them hits work in flight. */
+async function wreakHavoc(): Promise<Errand[]> {
+  const upheavals = [
+    ...Array(kills).fill(killWorker),
+    ...[temporal, postgres].flatMap((server) => Array(restarts).fill(() => restart(server))),
+  ]
+    .map((upheaval) => ({ upheaval, place: forUpheavals() }))
+    .sort((first, second) => first.place - second.place);
+  const errands: Errand[] = [];
+  for (const [index, { upheaval }] of upheavals.entries()) {
+    while (errands.length < (runs * (index + 1)) / upheavals.length) errands.push(await startErrand(errands.length));
+    await delay(500 + forUpheavals() * 2000);
+    await upheaval();
+  }
+  return errands;
+}
+
+/** Holds what the run says against what the ledger saw. */
+async function audit({ run, steps }: Errand, signal: AbortSignal): Promise<{ unknown: Calling[]; faults: string[] }> {
+  const { status } = await run.result({ signal }).catch(() => run.describe());
+  if (status !== 'completed') return { unknown: [], faults: [`${run.id} is ${status}.`] };
+
+  const recorded = (await run.episode()).steps.flatMap(({ calls }) => calls);
+  const unknown: Calling[] = [];
+  const faults: string[] = [];
+  for (const [index, calling] of steps.flatMap(({ calls }) => calls).entries()) {
+    const { id, status } = recorded[index];
+    const fault = (what: string): number => faults.push(`Call ${id} of ${run.id} ${what}.`);
+    if (isWrite(calling) && calling.visits.length > 1) fault('took effect twice');
+    if (new Set(calling.visits.map(({ idempotencyKey }) => idempotencyKey)).size > 1) fault('changed its key');
+    if (status === 'outcome_unknown' && isWrite(calling)) unknown.push(calling);
+    else if (status !== 'ok') fault(`ended as ${status}`);
+    else if (!calling.visits.length) fault('is ok, but never happened');
+  }
+  // A step's model call and tool calls had finished by the time that the next step was first asked for.
+  for (const [index, step] of steps.slice(0, -1).entries()) {
+    const finishedBy = steps[index + 1].visits[0].at;
+    if ([step, ...step.calls].some(({ visits }) => visits.some(({ at }) => at > finishedBy)))
+      faults.push(`A finished call in step ${index + 1} of ${run.id} was repeated.`);
+  }
+  return { unknown, faults };
+}
+
+function isWrite({ tool }: Calling): boolean {
+  return tool === 'write' || tool === 'refund';
+}
+
+const began = Date.now();
+const approving = new AbortController();
+try {
+  void approveAll(approving.signal);
+  const errands = await wreakHavoc();
+  const audits = await Promise.all(errands.map((errand) => audit(errand, AbortSignal.timeout(TIME_TO_SETTLE_MS))));
+  const steps = errands.flatMap((errand) => errand.steps);
+  const writes = steps.flatMap(({ calls }) => calls).filter(isWrite);
+  const unknown = audits.flatMap((each) => each.unknown);
+  const faults = [...audits.flatMap((each) => each.faults), ...world.provider.rejected];
+  const figures = {
+    ...{ seed, runs, kills, restartsOfEachServer: restarts, seconds: Math.round((Date.now() - began) / 1000) },
+    completed: (await Promise.all(errands.map(({ run }) => run.describe()))).filter(
+      ({ status }) => status === 'completed',
+    ).length,
+    modelRequests: world.provider.requests.length,
+    providerFailures,
+    modelCallsCutOff: steps.reduce((sum, { visits }) => sum + Math.max(0, visits.length - 1), 0),
+    writes: writes.length,
+    writesTwice: writes.filter(({ visits }) => visits.length > 1).length,
+    writesUnknown: unknown.length,
+    writesUnknownThatHappened: unknown.filter(({ visits }) => visits.length).length,
+    faults,
+  };
+  console.log(JSON.stringify(figures, null, 2));
+  process.exitCode = faults.length ? 1 : 0;
+} finally {
+  approving.abort();
+  await Promise.all([client.close(), ...workers.map((worker) => worker.kill())]);
+  await Promise.all([world.close(), temporal[Symbol.asyncDispose](), postgres[Symbol.asyncDispose]()]);
+}
