@@ -1,0 +1,71 @@
+import { readdirSync, readFileSync } from 'node:fs';
+import { connect, startWorker } from 'perdure';
+import { startTemporal } from 'perdure/embedded';
+import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { agents, refunds } from '../fixtures/agents.js';
+import { freshDatabase } from '../support/database.js';
+import { eventsOf, quiet, sql } from '../support/harness.js';
+
+const folder = new URL('../fixtures/databases/', import.meta.url);
+
+describe.each(readdirSync(folder))('guarantee 10: the database %s', (file) => {
+  let database;
+  let temporal;
+  let worker;
+  let client;
+
+  beforeAll(async () => {
+    // A Temporal of its own, since the recorded ids are the same on every pass.
+    [database, temporal] = await Promise.all([freshDatabase(), startTemporal()]);
+    await sql(readFileSync(new URL(file, folder), 'utf8'), [], database.url);
+    const services = { taskQueue: 'perdure', databaseUrl: database.url, temporal: { address: temporal.address } };
+    worker = await startWorker({ agents, logger: quiet, ...services });
+    client = await connect(services);
+  });
+
+  afterAll(async () => {
+    await Promise.all([worker?.stop(), client?.close()]);
+    await Promise.all([database?.drop(), temporal?.stop()]);
+  });
+
+  test('every finished run can be read in every way', async () => {
+    const finished = (await client.runs()).filter(({ finishedAt }) => finishedAt);
+    expect(new Set(finished.map(({ status }) => status))).toEqual(
+      new Set(['completed', 'exhausted', 'stuck', 'cancelled', 'failed']),
+    );
+
+    for (const { id, status, usage } of finished) {
+      const run = client.run(id);
+      expect(await run.result(), id).toMatchObject({ status, usage });
+      expect(await run.describe(), id).toMatchObject({ status, pending: [] });
+      expect(await run.episode(), id).toMatchObject({ task: 'Do it.', success: status === 'completed' });
+      expect((await eventsOf(run)).at(-1), id).toMatchObject({ type: 'run.finished', status });
+    }
+    const [plain] = await sql(`select answer, trajectory from perdure.episodes where id = 'plain'`, [], database.url);
+    expect(plain).toMatchObject({ answer: 'Done.', trajectory: [{ observation: 'ok' }, { observation: 'ok' }] });
+  });
+
+  test('a run that was waiting is approved and refunds once, though Temporal has never heard of it', async () => {
+    const run = client.run('waiting');
+    refunds.length = 0;
+    expect(await run.describe()).toMatchObject({ status: 'waiting', pending: [{ id: '2.1', tool: 'refund' }] });
+    await run.approve('2.1');
+
+    expect(await run.result()).toMatchObject({ answer: 'Done.', usage: { steps: 3, toolCalls: 2 } });
+    expect(refunds).toEqual(['waiting']);
+  });
+
+  test('a run can be forked, and a session goes on', async () => {
+    const fork = await client.run('plain').fork({ step: 1 });
+    await (await client.start('session', 'Again.', { session: 'chat' })).result();
+
+    expect(await fork.result()).toMatchObject({ answer: 'Done.', usage: { steps: 1 } });
+    const said = (await client.session('chat').messages()).map(({ content }) => content);
+    expect(said).toEqual(['Do it.', 'Done.', 'Do it.', 'Done.', 'Again.', 'I have read 3 tasks.']);
+  });
+
+  test('memory is found, and a deleted id stays taken', async () => {
+    expect(await client.memory().search('late parcels')).toMatchObject([{ id: 'delays' }]);
+    await expect(client.start('plain', 'Do it.', { id: 'deleted' })).rejects.toThrow('a run that was deleted');
+  });
+});
