@@ -58,7 +58,7 @@ play('when a workflow is terminated', oneWorker, {
     const run = await start([makes(write, read)]);
     await Promise.all([reached(write), reached(read)]);
     await workflows.getHandle(run.id).terminate();
-    await eventually(() => expect(run.send('Hello?')).rejects.toThrow('is being stopped'));
+    await eventually(async () => expect(await run.send('Hello?').catch(String)).toMatch('is being stopped'));
     write.release();
 
     expect(await run.result()).toMatchObject({ status: 'cancelled' });
