@@ -2,12 +2,11 @@
 import { eventOf, type RunEvent } from '../protocol/events.js';
 import { names } from '../protocol/journal.js';
 import type { RunResult } from '../protocol/run.js';
-import { readEntries } from '../store/journal.js';
+import { readPage } from '../store/journal.js';
 import { reconcile } from '../store/reconcile.js';
 import { runNotFound } from '../store/runs.js';
 import type { Link } from './link.js';
 
-const PAGE = 200;
 const FIRST_CHECK_MS = 2000;
 const LAST_CHECK_MS = 60_000;
 
@@ -33,7 +32,7 @@ export async function* followEvents(
     signal?.throwIfAborted();
     // A reader that resumes after the last event must still be told that there are no more.
     if (mayHaveEnded && (await hasEndedBy(link, key, seq))) return;
-    const entries = await readEntries(link.patientDatabase, key, { after: seq, limit: PAGE });
+    const { entries, isFull } = await readPage(link.patientDatabase, key, seq);
     for (const entry of entries) {
       yield eventOf(entry);
       if (entry.type === 'run.finished') return;
@@ -41,7 +40,7 @@ export async function* followEvents(
       seq = entry.seq;
     }
     mayHaveEnded = !entries.length;
-    if (entries.length < PAGE) await awaitNews(link, key, { seq, signal });
+    if (!isFull) await awaitNews(link, key, { seq, signal });
   }
 }
 

@@ -95,21 +95,39 @@ export function entryOf({ step, body, whole, ...row }: EntryRow): Entry {
 }
 
 export interface Selection {
-  after?: number;
-  types?: readonly EntryType[];
-  limit?: number;
+  types: readonly EntryType[];
   /** Include outputs that were too long for the model. */
   whole?: boolean;
 }
 
-export async function readEntries(database: Queryable, key: string, selection: Selection = {}): Promise<Entry[]> {
-  const { after = 0, types, limit, whole = false } = selection;
+export async function readEntries(database: Queryable, key: string, selection: Selection): Promise<Entry[]> {
+  const { types, whole = false } = selection;
   const rows = await database.query<EntryRow>(
-    `select seq, name, type, step, at, body, case when $5 then whole end as whole from perdure.journal
-     where run = $1 and seq > $2 and ($3::text[] is null or type = any($3)) order by seq limit $4`,
-    [key, after, types, limit, whole],
+    `select seq, name, type, step, at, body, case when $3 then whole end as whole from perdure.journal
+     where run = $1 and type = any($2) order by seq`,
+    [key, types, whole],
   );
   return rows.map(entryOf);
+}
+
+const PAGE_ENTRIES = 200;
+const PAGE_BYTES = 256 * 1024;
+
+/** The entries after a `seq`, up to a size, since a slow reader holds its page in memory for as long as it likes. */
+export async function readPage(
+  database: Queryable,
+  key: string,
+  after: number,
+): Promise<{ entries: Entry[]; isFull: boolean }> {
+  const rows = await database.query<EntryRow & { bytes: number }>(
+    `select * from (
+       select seq, name, type, step, at, body, sum(octet_length(body)) over (order by seq)::float8 as bytes
+       from perdure.journal where run = $1 and seq > $2 order by seq limit $3) page
+     where bytes - octet_length(body) < $4 order by seq`,
+    [key, after, PAGE_ENTRIES, PAGE_BYTES],
+  );
+  const isFull = rows.length === PAGE_ENTRIES || (rows.at(-1)?.bytes ?? 0) >= PAGE_BYTES;
+  return { entries: rows.map(({ bytes: _bytes, ...row }) => entryOf(row)), isFull };
 }
 
 export async function readEntry<Type extends EntryType>(

@@ -203,7 +203,7 @@ describe('limits', () => {
     const caller = await api.withKey({ tenant });
     const path = await caller.started('refund', { pending: 1, id: 'long' });
     const write = (text) => ({ type: 'text.delta', name: unique(text.slice(0, 4)), step: 2, body: { text } });
-    const drafts = [...Array.from({ length: 2000 }, () => write('x'.repeat(16_000))), write('early')];
+    const drafts = [...Array.from({ length: 160 }, () => write('x'.repeat(200_000))), write('early')];
     await append({ query: sql }, `${tenant}/long`, { drafts });
 
     const stream = await caller.open(`${path}/events`);
