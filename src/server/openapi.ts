@@ -7,12 +7,14 @@ export function openApiDocument(routes: readonly Route[], basePath: string): obj
   const api = new OpenAPIHono();
   api.openAPIRegistry.registerComponent('securitySchemes', 'bearer', { type: 'http', scheme: 'bearer' });
   for (const route of routes) api.openAPIRegistry.registerPath(operationOf(route));
-  return api.getOpenAPI31Document({
+  const document = api.getOpenAPI31Document({
     openapi: '3.1.0',
     info: { title: 'Perdure', version: '1' },
     servers: [{ url: basePath || '/' }],
     security: [{ bearer: [] }],
   });
+  // Ours are JavaScript's Unicode patterns, which clients generated for other languages cannot run.
+  return JSON.parse(JSON.stringify(document, (key, value) => (key === 'pattern' ? undefined : value)));
 }
 
 function operationOf({ method, path, name, summary, query, headers, body, replies }: Route): RouteConfig {

@@ -34,18 +34,21 @@ export const clerk = agent({
   }),
 });
 
-/** A server on a free port. Every JSON reply is checked against the OpenAPI document. */
+/** A server on a free port. Every JSON reply, and every body that it accepts, is checked against the OpenAPI document. */
 export async function openApi(client, options = {}) {
   const server = await startServer({ client, port: 0, logger: quiet, ...options });
   const document = await (await fetch(`${server.url}/v1/openapi.json`)).json();
 
-  function assertDocumented(method, path, status, body) {
+  function assertDocumented({ method, path, sent }, status, body) {
     const matches = (template) => new RegExp(`^${template.replace('{id}', '[^/]+')}(\\?|$)`).test(`/v1${path}`);
-    const { responses } = document.paths[Object.keys(document.paths).find(matches)]?.[method.toLowerCase()] ?? {};
-    if (!responses) return;
-    const { schema } = (responses[status] ?? responses.default).content['application/json'];
-    const validator = new Validator(structuredClone({ ...schema, components: document.components }), '2020-12');
-    expect(validator.validate(body).errors).toEqual([]);
+    const operation = document.paths[Object.keys(document.paths).find(matches)]?.[method.toLowerCase()];
+    if (!operation) return;
+    const errorsIn = (value, { content }) => {
+      const schema = structuredClone({ ...content['application/json'].schema, components: document.components });
+      return new Validator(schema, '2020-12').validate(JSON.parse(JSON.stringify(value))).errors;
+    };
+    expect(errorsIn(body, operation.responses[status] ?? operation.responses.default)).toEqual([]);
+    if (status < 300 && sent?.constructor === Object) expect(errorsIn(sent, operation.requestBody)).toEqual([]);
   }
 
   function withToken(token) {
@@ -58,7 +61,7 @@ export async function openApi(client, options = {}) {
       });
       const text = await response.text();
       const json = response.headers.get('content-type')?.includes('json') ? JSON.parse(text) : undefined;
-      if (json) assertDocumented(method, path, response.status, json);
+      if (json) assertDocumented({ method, path, sent: body }, response.status, json);
       return { status: response.status, headers: response.headers, text, body: json };
     }
     return {
