@@ -32,8 +32,13 @@ test('serve answers a key that "keys create" made, until it is revoked', async (
   expect((await server.ended).code).toBe(0);
 });
 
-test('serve starts no embedded service, and names a missing JWT setting', async (context) => {
-  const { run } = makeProject(context);
+test('serve uses no embedded service, and names a missing JWT setting', async (context) => {
+  const running = {
+    pid: process.pid,
+    databaseUrl: process.env.DATABASE_URL,
+    temporalAddress: process.env.TEMPORAL_ADDRESS,
+  };
+  const { run } = makeProject(context, { '.perdure/services.json': JSON.stringify(running) });
   expect((await run(['serve'], { env: EMBEDDED })).stderr).toContain('set DATABASE_URL');
   expect((await run(['serve', '--jwt-issuer', 'idp'])).stderr).toContain('jwksUrl');
 });

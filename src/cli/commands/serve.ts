@@ -1,5 +1,7 @@
-import { connect } from '../../client/index.js';
+import { Client } from '../../client/client.js';
+import { linkTo } from '../../client/link.js';
 import { type JwtOptions, type ServerLimits, startServer } from '../../server/index.js';
+import { openServices } from '../../store/services.js';
 import { aborted, interruption } from '../exit.js';
 import { stderr } from '../terminal.js';
 
@@ -16,13 +18,13 @@ interface Flags extends ServerLimits {
   jwtTenant?: string;
 }
 
-/** Starts no embedded service: production must not land on a development database. */
+/** Unlike `connect()`, it looks for no embedded service: production must not land on a development database. */
 export async function serve(flags: Flags): Promise<void> {
   const { host, port, origin: origins, chatTimeout, temporalUi } = flags;
   const { bodyBytes, requestsPerMinute, openStreams, activeRuns } = flags;
   const limits = { bodyBytes, requestsPerMinute, openStreams, activeRuns };
   const interrupted = interruption();
-  const client = await connect();
+  const client = new Client(linkTo(await openServices({}, {})), {});
   try {
     const server = await startServer({
       client,
