@@ -8,12 +8,13 @@ import { call, makes, says, uses } from './support/world.js';
 const RECOVERY_MS = 15_000;
 
 /** Kills the only worker and starts another, each time. An upheaval gives the moment of its kill. */
-const killing = (times) => ({
+const killing = (times, { downMs = 0 } = {}) => ({
   async direct({ spawn }) {
     let worker = await spawn();
     const replace = async () => {
       await worker.kill();
       const killedAt = Date.now();
+      await delay(downMs);
       worker = await spawn();
       return killedAt;
     };
@@ -237,7 +238,7 @@ play('when the worker is killed in mid-write', killing(1), {
   },
 });
 
-play('when the worker is killed with little time left', killing(1), {
+play('when the worker is killed with little time left', killing(1, { downMs: 11_000 }), {
   async 'a run whose time runs out meanwhile closes after its last step'({ start, next }) {
     const last = says('Never read.', 'So far, two calls.').held();
     const run = await start([makes(call('write')), makes(call('read')), last], { budget: { time: '11s' } });
