@@ -1,7 +1,7 @@
 import type { Agent } from '../src/agent/agent.js';
+import { BUILT_IN } from '../src/agent/built-in-names.js';
 import { type Dispatched, dispatch } from '../src/agent/dispatch.js';
 import type { Tool } from '../src/agent/tool.js';
-import { BUILT_IN } from '../src/context/prompts.js';
 import type { ActInput, CallOutcome } from '../src/protocol/control.js';
 import type { RunInfo } from '../src/protocol/run.js';
 import { failure } from '../src/store/call-result.js';
@@ -49,7 +49,7 @@ async function advance(turn: Turn): Promise<CallOutcome | undefined> {
   const dispatched = await dispatch(await offeredTools(turn, agent), info.permissions, { ...call, edited });
   if ('status' in dispatched) return turn.finish(failure(dispatched.status, dispatched.message));
   const { tool, effect } = dispatched;
-  if (agent.planning?.approval && !turn.run.state.plan && tool.name !== BUILT_IN.writePlan) {
+  if (agent.planning?.approval && turn.run.state.planner !== agent.name && tool.name !== BUILT_IN.writePlan) {
     return turn.finish(failure('rejected', `No plan has been approved yet: call ${BUILT_IN.writePlan} first.`));
   }
 
@@ -74,7 +74,10 @@ function refuse(turn: Turn, limit: 'toolCalls' | 'maxCalls'): Promise<undefined>
 /** The deployed tools that the model was told of. */
 async function offeredTools(turn: Turn, agent: Agent): Promise<Tool[]> {
   const { call, environment, run } = turn;
-  const offered = new Set(call.setup.tools.map(({ name }) => name));
+  // Some providers let a model call tools that are switched off.
+  const offered = new Set(
+    agent.toolChoice === 'none' && !agent.planning ? [] : call.setup.tools.map(({ name }) => name),
+  );
   const deployed = await toolsFor(turn, agent, [call]);
   const isMissing = offered.has(call.tool) && !deployed.some(({ name }) => name === call.tool);
   // A worker older than the one that began the run may not have the tool yet. A newer one has had it removed.

@@ -1,9 +1,8 @@
 import { CLOSING_OUTPUT_TOKENS, fitCall } from '../src/context/allowance.js';
-import { clipText } from '../src/context/clip.js';
+import { shorten } from '../src/context/clip.js';
 import { windowOf } from '../src/context/compaction.js';
 import { closingNote } from '../src/context/prompts.js';
 import type { Size } from '../src/context/size.js';
-import { textOf, textParts } from '../src/protocol/content.js';
 import type { Activities } from '../src/protocol/control.js';
 import type { Setup } from '../src/protocol/journal.js';
 import type { Message } from '../src/protocol/model.js';
@@ -55,11 +54,7 @@ export async function close(
 /** The request in full, then with its newest results shortened, and last as the request before, which was set aside for. */
 function versionsOf(messages: Message[], counted: number): Message[][] {
   const shortened = (bytes: number): Message[] =>
-    messages.map((message, index) =>
-      index < counted || message.role !== 'tool'
-        ? message
-        : { ...message, content: textParts(clipText(textOf(message.content), bytes)) },
-    );
+    messages.map((message, index) => (index < counted || message.role !== 'tool' ? message : shorten(message, bytes)));
   const withoutLastStep = counted ? [[...messages.slice(0, counted), ...messages.slice(-1)]] : [];
   return [messages, ...SHORTER_RESULT_BYTES.map(shortened), ...withoutLastStep];
 }

@@ -5,7 +5,7 @@ import { planCompaction, summaryInputBytes, windowOf } from '../src/context/comp
 import { summaryInstructions } from '../src/context/prompts.js';
 import { USUAL_BYTES_PER_TOKEN } from '../src/context/size.js';
 import { textOf } from '../src/protocol/content.js';
-import type { StepInput, Tally } from '../src/protocol/control.js';
+import type { Activities, StepInput } from '../src/protocol/control.js';
 import { stepOf } from '../src/protocol/ids.js';
 import { type Draft, names, type RequestedCall } from '../src/protocol/journal.js';
 import type { CallState } from '../src/store/run-state.js';
@@ -16,19 +16,23 @@ import { agentOf, declaredTool, infoOf } from './shared/agents.js';
 import { prepareAside, reserveOf } from './shared/aside.js';
 import type { Environment } from './shared/environment.js';
 import { chooseModel } from './shared/fallback.js';
-import { callModel, type Reply } from './shared/model-call.js';
+import { callModel, type JobOutcome, type Reply } from './shared/model-call.js';
 
 /** The run can go on without a summary, so an outage of its model is not waited out. */
 const PATIENCE = 3;
 
 /** Shrinks what the model is about to see: first the long outputs that ask for a summary, then the conversation. */
-export async function condense(environment: Environment, run: ActiveRun, input: StepInput): Promise<Tally> {
+export async function condense(
+  environment: Environment,
+  run: ActiveRun,
+  input: StepInput,
+): ReturnType<Activities['condense']> {
   await run.log.refresh();
   const agent = await agentOf(environment, run);
   for (const call of run.transcript.unsummarized)
     await summarizeOutput({ environment, run }, agent, { ...input, call });
-  await compact({ environment, run }, agent, input);
-  return run.tally;
+  const outcome = await compact({ environment, run }, agent, input);
+  return { tally: run.tally, limit: outcome.kind === 'limit' && run.transcript.overflowed ? outcome.limit : undefined };
 }
 
 /** A summary that was cut off or refused would lose what it replaced. */
@@ -75,14 +79,18 @@ async function summarizeOutput(
   if (outcome.kind !== 'done') await run.log.write(() => ({ drafts: summarized() }));
 }
 
-async function compact({ environment, run }: Within, agent: Agent, { step, allowance }: StepInput): Promise<void> {
+async function compact(
+  { environment, run }: Within,
+  agent: Agent,
+  { step, allowance }: StepInput,
+): Promise<JobOutcome> {
   const { transcript, state, log } = run;
   const reader = chooseModel(state, names.step(step), agent.models);
-  if (!reader || state.steps.has(step)) return;
+  if (!reader || state.steps.has(step)) return { kind: 'called_off' };
   // Named after the overflows so far: one more of those is the only reason to compact twice for a step.
   const overflows = state.job(names.step(step)).failures.filter(({ reason }) => reason === 'context_overflow').length;
   const name = `compaction:${step}:${overflows}`;
-  await callModel(environment, run, {
+  return callModel(environment, run, {
     name,
     info: await infoOf(run, agent),
     models: agent.models,

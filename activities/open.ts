@@ -3,8 +3,8 @@ import { describeError } from '../src/agent/dispatch.js';
 import { recall } from '../src/memory/recall.js';
 import { textOf } from '../src/protocol/content.js';
 import type { Opened, Start } from '../src/protocol/control.js';
-import { isPerdureError, PerdureError } from '../src/protocol/errors.js';
-import type { Setup } from '../src/protocol/journal.js';
+import { isPerdureError } from '../src/protocol/errors.js';
+import { names, type Setup } from '../src/protocol/journal.js';
 import { admitRun } from '../src/store/create-run.js';
 import { checkStart } from '../src/store/request.js';
 import { readSchedule } from '../src/store/schedules.js';
@@ -18,7 +18,7 @@ import { setUp } from './shared/toolbox.js';
 
 /** Begins a run once its turn has come: fixes what its model is told, and gives the workflow its limits. */
 export async function open(environment: Environment, key: string, start: Start): Promise<Opened> {
-  if (!('stored' in Object(start))) await store(environment, key, start);
+  if (!isStored(start)) await store(environment, key, start);
   const run = await environment.runs.get(key);
   const { state } = run;
   const { deadline } = state.request;
@@ -31,7 +31,10 @@ export async function open(environment: Environment, key: string, start: Start):
     await run.log.write(() =>
       state.limits
         ? undefined
-        : { drafts: [{ type: 'agent.started', name: 'setup', step: 0, body }], unlessHalted: true },
+        : {
+            drafts: [{ type: 'agent.started', name: names.setup, step: state.firstStep - 1, body }],
+            unlessHalted: true,
+          },
     );
   }
   if (!state.limits) throw halted();
@@ -52,7 +55,9 @@ async function firstSetup(environment: Environment, run: ActiveRun): Promise<Set
         ? recall(environment.database, agent.memory, { key: run.key, run: info, task: textOf(request.task) })
         : undefined,
     ]);
-    return { ...told, recalled };
+    // A handoff, in the session or in a fork's original, does not change whose budget the run has.
+    const { budget } = environment.agents.get(request.agent) ?? agent;
+    return { ...told, budget, recalled };
   } catch (error) {
     environment.logger.error({ run: run.key, err: error }, 'The agent could not be set up.');
     const message = `The agent "${agent.name}" could not be set up: ${describeError(error)}`;
@@ -60,27 +65,36 @@ async function firstSetup(environment: Environment, run: ActiveRun): Promise<Set
   }
 }
 
+/** A plain Temporal client can send anything. */
+function isStored(start: Start): start is Extract<Start, { storedIn: 'postgres' }> {
+  if (typeof start === 'object' && start !== null) return 'storedIn' in start;
+  throw invalidStart("The workflow's input must be an object: { agent, task }.");
+}
+
+/** No run is stored for such a start, so the workflow fails with the cause. */
+function invalidStart(message: string): ApplicationFailure {
+  return ApplicationFailure.nonRetryable(message, 'InvalidStart');
+}
+
 /** Writes the row for a run that a schedule, a parent workflow or a plain Temporal client started. */
-async function store(environment: Environment, key: string, start: Start): Promise<void> {
+async function store(
+  environment: Environment,
+  key: string,
+  start: Exclude<Start, { storedIn: 'postgres' }>,
+): Promise<void> {
   try {
-    if (typeof start !== 'object')
-      throw new PerdureError('invalid', "The workflow's input must be an object: { agent, task }.");
-    const scheduled =
-      'schedule' in Object(start)
-        ? await readSchedule(environment.database, (start as { schedule: string }).schedule)
-        : undefined;
-    const { agent, task, ...options } = scheduled ?? Object(start);
+    const isScheduled = 'schedule' in start;
+    const { agent, task, ...options } = isScheduled ? await readSchedule(environment.database, start.schedule) : start;
     const checked = checkStart(agent, task, options);
     const prefix = `${checked.request.tenant}/`;
     const id = checked.request.tenant && key.startsWith(prefix) ? key.slice(prefix.length) : key;
     // A workflow that exists already cannot become a message to another, so it queues instead.
     const ifBusy = checked.ifBusy === 'steer' ? 'queue' : checked.ifBusy;
-    const request = { ...checked.request, id, inline: !scheduled };
+    const request = { ...checked.request, id, inline: !isScheduled };
     const admission = await admitRun(environment.database, { request, ifBusy, key, queue: environment.taskQueue });
     if (admission.kind === 'admitted')
       await Promise.all(admission.interrupt.map((earlier) => cancelRun(environment, earlier)));
   } catch (error) {
-    if (isPerdureError(error)) throw ApplicationFailure.nonRetryable(error.message, 'InvalidStart');
-    throw error;
+    throw isPerdureError(error) && error.code !== 'unavailable' ? invalidStart(error.message) : error;
   }
 }

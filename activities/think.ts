@@ -1,8 +1,9 @@
 import type { Agent } from '../src/agent/agent.js';
-import { closingReserve } from '../src/context/allowance.js';
+import { BUILT_IN } from '../src/agent/built-in-names.js';
+import { closingReserve, fitCall, less } from '../src/context/allowance.js';
 import { planCompaction } from '../src/context/compaction.js';
-import { BUILT_IN, CONTINUE_NOTE, warningNote } from '../src/context/prompts.js';
-import type { CallBrief, CallOutcome, ThinkInput, Thought } from '../src/protocol/control.js';
+import { CONTINUE_NOTE, warningNote } from '../src/context/prompts.js';
+import type { CallBrief, CallOutcome, Spend, ThinkInput, Thought } from '../src/protocol/control.js';
 import { names, type Setup, type StopCode } from '../src/protocol/journal.js';
 import type { ToolChoice } from '../src/protocol/model.js';
 import type { Reason } from '../src/protocol/run.js';
@@ -31,10 +32,10 @@ export async function think(environment: Environment, run: ActiveRun, input: Thi
     const outcome = await callModel(environment, run, {
       name: names.step(input.step),
       info: await infoOf(run, agent),
-      models: agent.planning?.model && !state.plan ? [agent.planning.model] : agent.models,
+      models: agent.planning?.model && mustPlan(state, agent) ? [agent.planning.model] : agent.models,
       allowance: input.allowance,
       streamAs: input.step,
-      prepare: (choice) => prepare(run, agent, { ...input, choice }),
+      prepare: (choice, left) => prepare(run, agent, { ...input, choice, left }),
     });
     const overflowed = outcome.kind === 'failed' && outcome.reason === 'context_overflow';
     if (outcome.kind === 'limit') return thoughtOf(run, outcome);
@@ -58,9 +59,13 @@ function stopped(reason: Reason): { kind: 'stopped'; stop: StopCode } {
 }
 
 /** Gives nothing if the context must shrink first. */
-function prepare(run: ActiveRun, agent: Agent, input: ThinkInput & { choice: Choice }): Prepared | undefined {
+function prepare(
+  run: ActiveRun,
+  agent: Agent,
+  input: ThinkInput & { choice: Choice; left: Spend },
+): Prepared | undefined {
   const { transcript, state } = run;
-  const { step, choice, warnings = [], condensed, allowance } = input;
+  const { step, choice, warnings = [], condensed, allowance, left } = input;
   const saw = run.log.seq;
   const canShrink = !condensed && (transcript.unsummarized.length > 0 || planCompaction(transcript, saw, choice));
   if (transcript.overflowed || canShrink) return undefined;
@@ -74,19 +79,31 @@ function prepare(run: ActiveRun, agent: Agent, input: ThinkInput & { choice: Cho
   const setup = state.setup as Setup;
   const { instructions, tools, output } = setup;
   const size = transcript.sizeOf(messages, choice.slot);
+  const reserve =
+    isMetered(allowance) && agent.onLimit !== 'stop' ? closingReserve(choice.model, size.bound) : undefined;
+  // A small budget is better spent on a first step than on a closing call with nothing to report.
+  const isTooTight =
+    reserve && step === state.firstStep && 'limit' in fitCall(choice.model, size.bound, less(left, reserve));
   return {
     request: { instructions, messages, tools, output, toolChoice: toolChoiceOf(state, agent, step) },
     size,
-    reserve: isMetered(allowance) && agent.onLimit !== 'stop' ? closingReserve(choice.model, size.bound) : undefined,
+    reserve: isTooTight ? undefined : reserve,
     record: (reply) => recordStep(run, agent, { step, saw, notes, reply }),
   };
 }
 
-function toolChoiceOf({ plan, plannedAt = 0, setup }: RunState, agent: Agent, step: number): ToolChoice {
-  const wanted = agent.planning && !plan ? { tool: BUILT_IN.writePlan } : agent.toolChoice;
+/** While a plan awaits approval the model is free to reply to a message. */
+function mustPlan({ planner, openCalls }: RunState, agent: Agent): boolean {
+  return agent.planning !== undefined && planner !== agent.name && openCalls.size === 0;
+}
+
+function toolChoiceOf(state: RunState, agent: Agent, step: number): ToolChoice {
+  if (mustPlan(state, agent)) return { tool: BUILT_IN.writePlan };
+  const { plannedAt = 0, setup } = state;
+  const wanted = agent.toolChoice;
   if (wanted === 'auto' || wanted === 'none') return wanted;
   // Forcing applies to the first step only, or the run could never end.
-  const isFirst = step === plannedAt + 1 || (agent.planning !== undefined && !plan);
+  const isFirst = step === plannedAt + 1;
   const isOffered = setup?.tools.some(({ name }) => wanted === 'required' || name === wanted.tool);
   return isFirst && isOffered ? wanted : 'auto';
 }

@@ -10,6 +10,7 @@ import {
   workflowInfo,
 } from '@temporalio/workflow';
 import { AGENT_ATTRIBUTE, type Report, RUN_FAILURE, type Start } from '../src/protocol/control.js';
+import type { ChildReport } from './child.js';
 import { type LoopEnd, loop } from './loop.js';
 import { Mailbox } from './mailbox.js';
 import { perform, performHook } from './perform.js';
@@ -22,7 +23,7 @@ const agentAttribute = defineSearchAttributeKey(AGENT_ATTRIBUTE, 'KEYWORD');
 const CANCEL_REQUEST_WAIT_MS = 10_000;
 
 /** One run, from its place in a session's queue to its end. */
-export async function agentRun(input: WorkflowInput): Promise<Report & { workedMs?: number }> {
+export async function agentRun(input: WorkflowInput): Promise<ChildReport> {
   const carried = 'carried' in Object(input) ? (input as { carried: Carried }).carried : undefined;
   const mailbox = new Mailbox(carried?.mail);
   const work = new Work();
@@ -35,13 +36,19 @@ export async function agentRun(input: WorkflowInput): Promise<Report & { workedM
   });
   const report = await CancellationScope.nonCancellable(() => conclude(end, run));
 
-  if (report.status === 'failed') throw ApplicationFailure.nonRetryable(report.reason, RUN_FAILURE, report);
+  // A sub-agent's parent adds its working time to its own.
+  const workedMs = workflowInfo().parent && run?.budget.used('time');
+  const preview = run?.settings.preview && {
+    task: run.settings.preview,
+    answer: 'preview' in end ? end.preview : undefined,
+  };
+  const told = { ...report, preview, workedMs };
+  if (report.status === 'failed') throw ApplicationFailure.nonRetryable(report.reason, RUN_FAILURE, told);
   if (report.status === 'cancelled') {
     await sleep(CANCEL_REQUEST_WAIT_MS);
     throw new CancelledFailure('The run was cancelled.');
   }
-  // A sub-agent's parent adds this to its own time.
-  return workflowInfo().parent ? { ...report, workedMs: run?.budget.used('time') } : report;
+  return told;
 }
 
 async function begin(start: Start, mailbox: Mailbox, work: Work): Promise<Carried> {

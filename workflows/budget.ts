@@ -9,8 +9,8 @@ export interface BudgetState {
   refusedBy?: Limit;
 }
 
-/** Of its tokens and money, what a parent keeps back from its sub-agents, to read their answers and write its own. */
-const PARENTS_PART = 0.2;
+/** What a parent keeps back from its sub-agents, to reply to messages meanwhile and to use their answers. */
+const PARENTS_PART = { steps: 0.1, toolCalls: 0.1, tokens: 0.2, cost: 0.2 };
 
 export function newBudget(limits: Limits): BudgetState {
   return { limits, used: { steps: 0, toolCalls: 0, tokens: 0, cost: 0, time: 0 }, callsByTool: [] };
@@ -94,9 +94,10 @@ export class Budget {
     return mapLimits((limit) => {
       const left = Math.max(0, this.left(limit));
       if (limit === 'time' || left === Infinity) return left;
-      if (limit === 'toolCalls') return Math.ceil(left / sharers);
-      if (limit === 'steps') return Math.ceil(Math.max(0, left - 1) / sharers);
-      const share = Math.max(0, left - Math.max(left * PARENTS_PART, 2 * (reserve?.[limit] ?? 0))) / sharers;
+      const part = left * PARENTS_PART[limit];
+      if (limit === 'toolCalls') return Math.ceil((left - Math.floor(part)) / sharers);
+      if (limit === 'steps') return Math.ceil(Math.max(0, left - Math.max(1, Math.floor(part))) / sharers);
+      const share = Math.max(0, left - Math.max(part, 2 * (reserve?.[limit] ?? 0))) / sharers;
       return limit === 'tokens' ? Math.floor(share) : share;
     });
   }

@@ -1,4 +1,5 @@
 import { condition } from '@temporalio/workflow';
+import type { Limits } from '../src/protocol/budget.js';
 import type { ActInput, CallBrief, CallDone, CallOutcome, Spend, Thought } from '../src/protocol/control.js';
 import type { Pending } from '../src/protocol/run.js';
 import { describeCall } from './details.js';
@@ -9,6 +10,7 @@ import { runSubagent } from './subagent.js';
 
 export interface OpenCall extends CallBrief {
   refused?: ActInput['refused'];
+  /** A call goes from `ready` to `acting`, and from there to any other. One that is `waiting` becomes `ready` again. */
   state: 'ready' | 'acting' | 'delegated' | 'waiting' | 'done';
   /** What it last waited for. */
   awaits?: Pending['kind'];
@@ -18,116 +20,95 @@ export interface OpenCall extends CallBrief {
 /** Temporal allows a workflow 2,000 pending activities, and one reply could ask for more. */
 const MAX_AT_ONCE = 100;
 
-const isBusy = ({ state }: OpenCall): boolean => state === 'acting' || state === 'delegated';
 const isSubagent = ({ concurrency }: OpenCall): boolean => concurrency !== undefined;
 
-/** The calls whose results the loop has not yet taken account of. Each is driven on its own, in parallel. */
+/**
+ * The calls whose results the loop has not yet taken account of. They start only while the loop waits here, and the
+ * loop leaves only when none is acting, so a tool and a model call never spend the same part of the budget.
+ */
 export class OpenCalls {
-  private open: OpenCall[] = [];
   private reserve: Spend | undefined;
+  private hasChanged = false;
   private failure: { error: unknown } | undefined;
 
-  constructor(private readonly run: Run) {}
+  constructor(
+    private readonly run: Run,
+    private open: OpenCall[],
+  ) {}
 
   get all(): readonly OpenCall[] {
     return this.open;
   }
 
-  get areAllWaiting(): boolean {
-    return this.open.every(({ state }) => state === 'waiting' || state === 'done');
-  }
-
-  /** Debits a step's calls in order, starts them, and waits for them. */
+  /** Debits a step's calls in order, and waits for them, or until they are all idle and there is a message to read. */
   async make({ calls, reserve, outcomes }: Extract<Thought, { kind: 'calls' }>): Promise<void> {
+    const { budget, mailbox } = this.run;
     this.reserve = reserve;
-    const batch = calls.map((call): OpenCall => ({ ...call, state: 'ready', refused: this.run.budget.admit(call) }));
+    const batch = calls.map((call): OpenCall => ({ ...call, state: 'ready', refused: budget.admit(call) }));
     for (const [index, call] of batch.entries()) {
       const outcome = outcomes?.[index];
       if (outcome?.kind === 'done') this.complete(call, outcome);
     }
-    this.resume(batch);
-    if (!outcomes) this.run.show(`step ${this.run.step - 1}, calling tools`);
-    await this.settle(batch, () => this.run.mailbox.hasUnread);
+    this.open.push(...batch);
+    await this.workUntil(() => mailbox.hasUnread || batch.every(({ outcome }) => outcome));
   }
 
-  resume(calls: OpenCall[]): void {
-    this.open.push(...calls);
-    for (const call of calls) {
-      if (call.state === 'done') continue;
-      this.drive(call).catch((error: unknown) => {
+  /** Waits for every open call, or until they are all idle and `isWanted`. */
+  settle(isWanted: () => boolean = () => false): Promise<void> {
+    return this.workUntil(() => isWanted() || this.open.every(({ outcome }) => outcome));
+  }
+
+  /** A new history looks at each waiting call again. */
+  snapshot(): OpenCall[] {
+    return this.open.map((call) => ({ ...call, state: 'ready' }));
+  }
+
+  /** Keeps the calls going until none is acting and `isEnough`. Throws whatever has stopped one. */
+  async workUntil(isEnough: () => boolean): Promise<void> {
+    for (;;) {
+      if (this.failure) throw this.failure.error;
+      this.startReady();
+      this.hasChanged = false;
+      const isActing = this.open.some(({ state }) => state === 'acting');
+      if (!isActing && isEnough()) return this.observeDone();
+      this.run.show(isActing ? 'calling tools' : 'waiting');
+      if (isActing) await condition(() => this.hasChanged);
+      else await this.run.budget.offTheClock(condition(() => this.hasChanged || isEnough()));
+    }
+  }
+
+  /** In the order they were asked for, each with an equal share of what those before it have left. */
+  private startReady(): void {
+    const { budget } = this.run;
+    const busy = this.open.filter(({ state }) => state === 'acting' || state === 'delegated');
+    const ready = this.open.filter(({ state }) => state === 'ready');
+    let calls = ready.filter(({ refused }) => !refused).length;
+    let subagents = ready.filter((call) => !call.refused && isSubagent(call)).length;
+    for (const call of ready) {
+      if (busy.length >= MAX_AT_ONCE) return;
+      if (call.concurrency && busy.filter(({ tool }) => tool === call.tool).length >= call.concurrency) continue;
+      let share: Limits = {};
+      if (!call.refused) {
+        share = isSubagent(call)
+          ? budget.shareForSubagent(subagents--, this.reserve)
+          : budget.shareForTool(calls, this.reserve);
+        calls--;
+      }
+      const isAlone = ready.length === 1 && busy.length === 0;
+      busy.push(call);
+      this.advance(call, { share, isAlone }).catch((error: unknown) => {
         this.failure ??= { error };
+        this.hasChanged = true;
       });
     }
   }
 
-  /** Waits for earlier steps' calls. Unless `toTheEnd`, a message cuts the wait short. */
-  settleAll({ toTheEnd }: { toTheEnd: boolean }): Promise<void> {
-    return this.settle(this.open, () => !toTheEnd && this.run.mailbox.hasUnread);
-  }
-
-  /** Like `condition`, but throws what has stopped a call. */
-  async until(isMet: () => boolean): Promise<void> {
-    if (!isMet()) await condition(() => this.failure !== undefined || isMet());
-    if (this.failure) throw this.failure.error;
-  }
-
-  snapshot(): OpenCall[] {
-    return this.open.map((call) => (call.state === 'done' ? call : { ...call, state: 'ready' }));
-  }
-
-  /** Waits until these calls are done, or are all idle while there is something else to do. */
-  private async settle(calls: OpenCall[], isWanted: () => boolean): Promise<void> {
-    const areDone = (): boolean => calls.every(({ state }) => state === 'done');
-    const areIdle = (): boolean =>
-      calls.every((call) => call.state !== 'acting' && !(call.state === 'ready' && this.hasRoom(call)));
-    for (;;) {
-      await this.until(areIdle);
-      if (areDone() || isWanted()) break;
-      this.run.show('waiting');
-      await this.run.budget.offTheClock(this.until(() => areDone() || isWanted() || !areIdle()));
-    }
-    this.observeDone();
-  }
-
-  /** In the order they were asked for, so that the guard does not depend on which was quickest. */
-  private observeDone(): void {
-    const { run } = this;
-    for (const { tool, outcome } of this.open) {
-      if (!outcome) continue;
-      const { signature, failed, handoff, waited } = outcome;
-      const observation = { tool, signature, failed: failed !== undefined, handedOff: handoff !== undefined };
-      run.guard = waited ? freshGuard() : observe(run.guard, observation, run.settings.loopGuard);
-      if (handoff) run.settings = handoff;
-    }
-    this.open = this.open.filter(({ outcome }) => !outcome);
-  }
-
-  private async drive(call: OpenCall): Promise<void> {
-    const { mailbox } = this.run;
-    for (;;) {
-      // Several calls can be woken for one free place, so each looks again.
-      while (!this.hasRoom(call)) await condition(() => this.hasRoom(call));
-      const isWoken = mailbox.watch(call.id);
-      const outcome = await this.advance(call);
-      if (outcome.kind === 'done') return;
-      this.announce(call, outcome.for);
-      call.state = 'waiting';
-      await condition(isWoken, outcome.timeoutMs);
-      call.state = 'ready';
-    }
-  }
-
-  /** Holds the call's share of the budget for as long as it, or its sub-agent, is at work. */
-  private async advance(call: OpenCall): Promise<Exclude<CallOutcome, { kind: 'delegated' }>> {
-    const { budget } = this.run;
+  /** Takes a call to its result or its next wait. Its share is held for as long as it, or its sub-agent, is at work. */
+  private async advance(call: OpenCall, { share, isAlone }: { share: Limits; isAlone: boolean }): Promise<void> {
+    const { budget, mailbox } = this.run;
     const { id, refused, quick } = call;
-    const ready = this.open.filter((each) => each.state === 'ready' && !each.refused);
-    const share = refused
-      ? {}
-      : isSubagent(call)
-        ? budget.shareForSubagent(ready.filter(isSubagent).length, this.reserve)
-        : budget.shareForTool(ready.length, this.reserve);
-    call.state = 'acting';
+    const isWoken = mailbox.watch(id);
+    this.move(call, 'acting');
     let release = budget.hold(share);
 
     const input = {
@@ -136,39 +117,60 @@ export class OpenCalls {
       share: Object.keys(share).length ? share : undefined,
       until: budget.allowance()?.until,
     };
-    const local = quick || refused !== undefined || isSubagent(call);
-    let outcome = await perform('act', input, { summary: describeCall(call), local });
+    const summary = describeCall(call);
+    let outcome = await perform('act', input, { summary, local: quick || refused !== undefined || isSubagent(call) });
     if (outcome.kind === 'delegated') {
       release();
       release = budget.hold(outcome.share);
-      call.state = 'delegated';
+      this.move(call, 'delegated');
       await runSubagent(budget, outcome);
-      call.state = 'acting';
-      outcome = await perform('collect', { id }, { summary: `${describeCall(call)}: answer`, local: true });
+      outcome = await perform('collect', { id }, { summary: `${summary}: answer`, local: true });
     }
-    if (outcome.kind === 'done') this.complete(call, outcome);
     release();
-    return outcome;
+    if (outcome.kind === 'waiting') return this.wait(call, outcome, isWoken);
+    // A charge that was refused beside other calls may yet fit when it has all that is left.
+    if (outcome.limit === 'cost' && isAlone) budget.noteRefusal('cost');
+    this.complete(call, outcome);
+  }
+
+  private async wait(
+    call: OpenCall,
+    wait: Extract<CallOutcome, { kind: 'waiting' }>,
+    isWoken: () => boolean,
+  ): Promise<void> {
+    if (call.awaits !== wait.for && wait.for !== 'sleep') this.run.announce({ id: call.id, kind: wait.for });
+    call.awaits = wait.for;
+    this.move(call, 'waiting');
+    await condition(isWoken, wait.timeoutMs);
+    this.move(call, 'ready');
   }
 
   private complete(call: OpenCall, outcome: CallDone): void {
     const { run } = this;
-    const { tally, child, limit, plan } = outcome;
+    const { tally, child, plan } = outcome;
     run.budget.hear(tally);
     run.budget.spend('steps', child?.steps ?? 0);
     run.budget.spend('toolCalls', child?.toolCalls ?? 0);
-    if (limit === 'cost') run.budget.noteRefusal(limit);
     run.plan = plan ?? run.plan;
-    Object.assign(call, { state: 'done', outcome });
+    call.outcome = outcome;
+    this.move(call, 'done');
   }
 
-  private announce(call: OpenCall, kind: Pending['kind']): void {
-    if (call.awaits !== kind && kind !== 'sleep') this.run.announce({ id: call.id, kind });
-    call.awaits = kind;
+  private move(call: OpenCall, state: OpenCall['state']): void {
+    call.state = state;
+    this.hasChanged = true;
   }
 
-  private hasRoom({ tool, concurrency = Infinity }: OpenCall): boolean {
-    const busy = this.open.filter(isBusy);
-    return busy.length < MAX_AT_ONCE && busy.filter((each) => each.tool === tool).length < concurrency;
+  /** In the order they were asked for, so that the guard does not depend on which was quickest. */
+  private observeDone(): void {
+    const { run } = this;
+    for (const { tool, outcome } of this.open) {
+      if (!outcome || outcome.limit === 'toolCalls') continue;
+      const { signature, failed, handoff, waited } = outcome;
+      const observation = { tool, signature, failed: failed !== undefined, handedOff: handoff !== undefined };
+      run.guard = waited ? freshGuard() : observe(run.guard, observation, run.settings.loopGuard);
+      if (handoff) run.settings = handoff;
+    }
+    this.open = this.open.filter(({ outcome }) => !outcome);
   }
 }

@@ -7,7 +7,7 @@ import type { Run } from './run.js';
 /** Temporal refuses a summary above 400 bytes, and advises 200. */
 const SUMMARY_LENGTH = 90;
 
-/** Summaries and details are Markdown, and a preview is anybody's text. */
+/** Details are Markdown, and a preview is anybody's text. */
 function literal(text: string): string {
   return `\`${text.replace(/[`\n]/g, ' ')}\``;
 }
@@ -15,7 +15,7 @@ function literal(text: string): string {
 export function describeCall({ id, tool, preview }: OpenCall): string {
   const label = `Step ${stepOf(id)}: ${tool}`.slice(0, SUMMARY_LENGTH);
   const shown = [...(preview ?? '')].slice(0, Math.max(0, SUMMARY_LENGTH - label.length)).join('');
-  return shown ? `${label} ${literal(shown)}` : label;
+  return shown ? `${label} ${shown}` : label;
 }
 
 const LABELS: Record<Limit, string> = {

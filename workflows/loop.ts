@@ -17,17 +17,22 @@ export async function loop(run: Run): Promise<LoopEnd> {
     if (run.isHistoryLong) await rollOver(run);
     if (run.guard.stuck && !run.mailbox.hasUnread) return close(run, { status: 'stuck', reason: run.guard.stuck });
 
+    const { limits } = run.budget;
     const step = await takeStep(run);
     switch (step.kind) {
       case 'calls':
         await run.calls.make(step);
         break;
       case 'replied':
-        await run.calls.settleAll({ toTheEnd: false });
+        await run.calls.settle(() => run.mailbox.hasUnread);
         break;
       case 'limit':
-        if (await findMoreBudget(run, step.limit)) break;
-        return close(run, { status: 'exhausted', reason: step.limit });
+        // Calls that were paid for go on to their end, and sub-agents give back what they did not use.
+        if (run.calls.all.length) await run.calls.settle();
+        else if (!(await isExtended(run, step.limit, limits[step.limit]))) {
+          return close(run, { status: 'exhausted', reason: step.limit });
+        }
+        break;
       case 'finished':
       case 'stopped':
         return step;
@@ -35,15 +40,9 @@ export async function loop(run: Run): Promise<LoopEnd> {
   }
 }
 
-/** Gives whether there may be room for another step after all. */
-async function findMoreBudget(run: Run, limit: Limit): Promise<boolean> {
-  const { budget, calls, mailbox, settings } = run;
-  if (calls.all.length) {
-    // Calls that were paid for go on to their end, and sub-agents give back what they did not use.
-    await calls.settleAll({ toTheEnd: true });
-    return true;
-  }
-  const allowed = budget.limits[limit];
+/** Gives whether the limit is now above `allowed`. A run that pauses waits until it is. */
+async function isExtended(run: Run, limit: Limit, allowed: number | undefined): Promise<boolean> {
+  const { budget, mailbox, settings } = run;
   for (let announced: string | undefined; ; ) {
     const isWoken = mailbox.watch();
     const input = { limit, allowed, pause: settings.onLimit === 'pause' };
@@ -67,6 +66,6 @@ async function close(run: Run, stop: StopCode): Promise<LoopEnd> {
 }
 
 async function rollOver(run: Run): Promise<never> {
-  await run.budget.offTheClock(run.calls.until(() => run.isAtRest));
+  await run.calls.workUntil(() => run.isAtRest);
   return continueAsNew({ agent: run.settings.agent, carried: run.snapshot() } satisfies WorkflowInput);
 }

@@ -1,15 +1,10 @@
 // `perdure/workflow`: for users' own workflows.
-import { ApplicationFailure, ChildWorkflowFailure, executeChild, uuid4, workflowInfo } from '@temporalio/workflow';
+import { uuid4, workflowInfo } from '@temporalio/workflow';
 import type { Content } from '../src/protocol/content.js';
-import {
-  DEFAULT_TASK_QUEUE,
-  type InlineStart,
-  RUN_FAILURE,
-  WORKFLOW_TASK_TIMEOUT_MS,
-  WORKFLOW_TYPE,
-} from '../src/protocol/control.js';
+import { DEFAULT_TASK_QUEUE } from '../src/protocol/control.js';
 import { keyOf } from '../src/protocol/ids.js';
 import type { AnswerOf, RunResult, StartOptions } from '../src/protocol/run.js';
+import { executeAgent } from './child.js';
 
 export type { RunResult };
 
@@ -19,35 +14,25 @@ export interface RunAgentOptions extends StartOptions {
 }
 
 /**
- * Runs an agent as a child workflow, and gives its result however it ends. Cancelling the caller cancels the agent,
- * waits for it to stop, and throws. The task and the result pass through Temporal's history.
+ * Runs an agent as a child workflow, and gives its result. A cancel, of the caller or of the run alone, throws once the
+ * agent has stopped, as it does for any child workflow. The task and the result pass through Temporal's history.
  */
 export async function runAgent<Agent = unknown>(
   name: string,
   task: Content,
   options: RunAgentOptions = {},
 ): Promise<RunResult<AnswerOf<Agent>>> {
+  const { id = newId(), taskQueue = DEFAULT_TASK_QUEUE, ...rest } = options;
+  const workflowId = keyOf({ tenant: rest.tenant, id });
   const {
-    id = `${workflowInfo().workflowId.replace(/[/~]/g, '-').slice(0, 100)}-${uuid4().slice(0, 13)}`,
-    taskQueue = DEFAULT_TASK_QUEUE,
-    ...rest
-  } = options;
-  try {
-    const { workedMs: _workedMs, ...result } = await executeChild<
-      (start: InlineStart) => Promise<RunResult & { workedMs?: number }>
-    >(WORKFLOW_TYPE, {
-      workflowId: keyOf({ tenant: rest.tenant, id }),
-      taskQueue,
-      args: [{ agent: name, task, ...rest }],
-      staticSummary: name,
-      workflowTaskTimeout: WORKFLOW_TASK_TIMEOUT_MS,
-      parentClosePolicy: 'REQUEST_CANCEL',
-    });
-    return result as RunResult<AnswerOf<Agent>>;
-  } catch (error) {
-    const cause = error instanceof ChildWorkflowFailure ? error.cause : undefined;
-    if (cause instanceof ApplicationFailure && cause.type === RUN_FAILURE)
-      return cause.details?.[0] as RunResult<AnswerOf<Agent>>;
-    throw error;
-  }
+    workedMs: _workedMs,
+    preview: _preview,
+    ...result
+  } = await executeAgent({ agent: name, task, ...rest }, { workflowId, taskQueue });
+  return result as RunResult<AnswerOf<Agent>>;
+}
+
+/** Starts with the caller's id, so that the two are easy to find together. */
+function newId(): string {
+  return `${workflowInfo().workflowId.replace(/[/~]/g, '-').slice(0, 100)}-${uuid4().slice(0, 13)}`;
 }

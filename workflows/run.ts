@@ -57,8 +57,7 @@ export class Run {
     this.plan = carried.plan;
     this.proposed = carried.proposed;
     this.budget = new Budget(carried.budget);
-    this.calls = new OpenCalls(this);
-    this.calls.resume(carried.waiting);
+    this.calls = new OpenCalls(this, carried.waiting);
   }
 
   /** Says in Temporal's UI what the run is doing, and what it has used. */
@@ -85,7 +84,7 @@ export class Run {
 
   /** Nothing is under way that a new history could not take up again. */
   get isAtRest(): boolean {
-    return this.notices === 0 && this.calls.areAllWaiting;
+    return this.notices === 0 && this.calls.all.every(({ state }) => state === 'waiting' || state === 'done');
   }
 
   snapshot(): Carried {

@@ -20,7 +20,9 @@ export async function takeStep(run: Run): Promise<Step> {
   let thought = await think(run);
   while (thought.kind === 'crowded') {
     const input = { step: run.step, allowance: budget.allowance() };
-    budget.hear(await perform('condense', input, { summary: `Step ${run.step}: summarise the context` }));
+    const condensed = await perform('condense', input, { summary: `Step ${run.step}: summarise the context` });
+    budget.hear(condensed.tally);
+    if (condensed.limit) return { kind: 'limit', limit: condensed.limit };
     thought = await think(run, true);
   }
   if (thought.kind === 'limit') return thought;

@@ -1,6 +1,7 @@
-import { CancellationScope, executeChild } from '@temporalio/workflow';
-import { type CallOutcome, type Start, WORKFLOW_TASK_TIMEOUT_MS, WORKFLOW_TYPE } from '../src/protocol/control.js';
+import { CancellationScope } from '@temporalio/workflow';
+import type { CallOutcome } from '../src/protocol/control.js';
 import type { Budget } from './budget.js';
+import { executeAgent } from './child.js';
 
 /** Runs a sub-agent's workflow to its end. How it ended is read from its journal, since a failure is an observation. */
 export async function runSubagent(
@@ -9,14 +10,10 @@ export async function runSubagent(
 ): Promise<void> {
   const timeAtStart = budget.used('time');
   try {
-    const { workedMs = 0 } = (await executeChild(WORKFLOW_TYPE, {
-      workflowId: key,
-      args: [{ agent, stored: true } satisfies Start],
-      staticSummary: agent,
-      workflowTaskTimeout: WORKFLOW_TASK_TIMEOUT_MS,
-      parentClosePolicy: 'REQUEST_CANCEL',
-      cancellationType: 'TRY_CANCEL',
-    })) as { workedMs?: number };
+    const { workedMs = 0 } = await executeAgent(
+      { agent, storedIn: 'postgres' },
+      { workflowId: key, cancellationType: 'TRY_CANCEL' },
+    );
     budget.workedUntil(timeAtStart + workedMs);
   } catch (error) {
     if (CancellationScope.current().consideredCancelled) throw error;

@@ -1,6 +1,6 @@
 import { z } from 'zod';
+import { BUILT_IN } from '../../src/agent/built-in-names.js';
 import { ToolError } from '../../src/agent/tool.js';
-import { BUILT_IN } from '../../src/context/prompts.js';
 import { builtIn } from './built-in.js';
 
 /** When it is a reply's only call, it ends the run and is never executed. */

@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import type { Agent } from '../../src/agent/agent.js';
+import { handoffTool } from '../../src/agent/built-in-names.js';
 import { type Tool, ToolError, tool } from '../../src/agent/tool.js';
-import { handoffTool } from '../../src/context/prompts.js';
 import { stepOf } from '../../src/protocol/ids.js';
 import type { Setup } from '../../src/protocol/journal.js';
 import type { Within } from './built-in.js';

@@ -1,6 +1,7 @@
 import { z } from 'zod';
+import { BUILT_IN } from '../../src/agent/built-in-names.js';
 import { type Call, ToolError } from '../../src/agent/tool.js';
-import { BUILT_IN, renderPlan } from '../../src/context/prompts.js';
+import { renderPlan } from '../../src/context/prompts.js';
 import { stepOf } from '../../src/protocol/ids.js';
 import type { PlanStep } from '../../src/protocol/run.js';
 import { readEntry } from '../../src/store/journal.js';
@@ -39,12 +40,12 @@ export const updatePlan = builtIn({
 
 async function revise(
   { environment, run }: Within,
-  { id }: Call,
+  { id, run: { agent } }: Call,
   change: (plan: PlanStep[]) => PlanStep[],
 ): Promise<string> {
   const name = `plan:${id}`;
   await run.log.write(() => ({
-    drafts: [{ type: 'plan.updated', name, step: stepOf(id), body: { plan: change(run.state.plan ?? []) } }],
+    drafts: [{ type: 'plan.updated', name, step: stepOf(id), body: { agent, plan: change(run.state.plan ?? []) } }],
   }));
   // An earlier attempt of this call may be the one that wrote it.
   const entry = await readEntry<'plan.updated'>(environment.database, run.key, name);

@@ -1,7 +1,7 @@
 import { z } from 'zod';
+import { BUILT_IN } from '../../src/agent/built-in-names.js';
 import { DEFAULT_OUTPUT_TOKENS, ToolError } from '../../src/agent/tool.js';
 import { searchableText } from '../../src/context/clip.js';
-import { BUILT_IN } from '../../src/context/prompts.js';
 import { USUAL_BYTES_PER_TOKEN } from '../../src/context/size.js';
 import { readEntry } from '../../src/store/journal.js';
 import { builtIn, type Within } from './built-in.js';

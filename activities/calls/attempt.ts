@@ -44,7 +44,8 @@ export async function attemptCall(
   const isWrite = effect === 'write';
   const told = abortAt(claim.signal, isWrite ? timeoutAt : Math.min(timeoutAt, until));
   const patience = isWrite ? abortAt(new AbortController().signal, timeoutAt) : told;
-  const handle = callHandle(turn, info, { signal: told.signal, defer, charge: charger(turn, claim) });
+  let hasEnded = false;
+  const handle = callHandle(turn, info, { signal: told.signal, defer, charge: charger(turn, claim, () => hasEnded) });
   const running = withinCall(turn.run.state, turn.call.id, async () => tool.execute(input, handle));
   try {
     const value = await untilAborted(running, patience.signal);
@@ -57,6 +58,7 @@ export async function attemptCall(
       ? { kind: 'over_budget', limit: 'time' }
       : { kind: 'timed_out', late: running };
   } finally {
+    hasEnded = true;
     told.clear();
     patience.clear();
   }
@@ -65,11 +67,17 @@ export async function attemptCall(
 /** Floating-point sums must not refuse the charge that lands exactly on the limit. */
 const ROUNDING = 1e-12;
 
-function charger({ run, call, input, step, environment }: Turn, claim: Claim): (usd: number) => void {
+function charger(
+  { run, call, input, step, environment }: Turn,
+  claim: Claim,
+  hasEnded: () => boolean,
+): (usd: number) => void {
   let charged = call.charged;
   let count = 0;
   return (usd) => {
     if (!(usd >= 0 && usd < Infinity)) throw new RangeError(`charge() takes an amount in USD, not ${usd}.`);
+    // Its share has gone back to the run, or on to the next attempt.
+    if (hasEnded()) throw new ChargeRefused('This attempt has ended, so it may spend no more.');
     if (charged + usd > (input.share?.cost ?? Infinity) + ROUNDING)
       throw new ChargeRefused(`The budget cannot bear $${usd} more.`);
     charged += usd;

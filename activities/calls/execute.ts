@@ -123,7 +123,7 @@ export function judge(
   switch (attempt.kind) {
     case 'over_budget':
       return {
-        ...failure('budget_exceeded', `The run's ${attempt.limit} budget does not cover this call.`),
+        ...failure('budget_exceeded', `This call's share of the run's ${attempt.limit} budget does not cover it.`),
         limit: attempt.limit,
       };
     case 'timed_out':

@@ -1,4 +1,5 @@
-import { BUILT_IN, handoffTool, renderPlan } from '../../src/context/prompts.js';
+import { BUILT_IN, handoffTool } from '../../src/agent/built-in-names.js';
+import { renderPlan } from '../../src/context/prompts.js';
 import type { CallDone } from '../../src/protocol/control.js';
 import { stepOf } from '../../src/protocol/ids.js';
 import type { PlanStep } from '../../src/protocol/run.js';

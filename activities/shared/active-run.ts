@@ -46,9 +46,11 @@ export class ActiveRun {
     this.bytes += history.bytes;
     for (const entry of history.entries) this.transcript.apply(entry, entry.source);
     for (const entry of this.backlog.splice(0)) this.transcript.apply(entry, this.source);
-    const asked = history.entries.findLast((entry) => entry.type === 'run.started')?.body.request.agent;
-    const last = history.entries.findLast((entry) => entry.type === 'agent.started')?.body.agent;
-    if (asked && last) this.inherited = { asked, last };
+    const last = history.entries.findLast((entry) => entry.type === 'agent.started');
+    const start = history.entries
+      .filter((entry) => entry.type === 'run.started')
+      .find(({ source }) => source.key === last?.source.key);
+    this.inherited = last && start && { asked: start.body.request.agent, last: last.body.agent };
     return this;
   }
 

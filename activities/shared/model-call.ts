@@ -2,7 +2,7 @@
 
 import { describeError } from '../../src/agent/dispatch.js';
 import { unknownPriceMessage } from '../../src/agent/roster.js';
-import { fitCall, NO_SPEND, worstSpend } from '../../src/context/allowance.js';
+import { fitCall, less, worstSpend } from '../../src/context/allowance.js';
 import { roomForReply, windowOf } from '../../src/context/compaction.js';
 import { DENSE_BYTES_PER_TOKEN, type Size } from '../../src/context/size.js';
 import type { Limit } from '../../src/protocol/budget.js';
@@ -107,13 +107,13 @@ function planAttempt(
     return { kind: 'unpriced', failure: { slot, reason: 'unknown_price', message: unknownPriceMessage(model) } };
   }
 
-  const left = { tokens: tokens - run.tally.tokens, cost: cost - run.tally.cost };
+  const left = less({ tokens, cost }, run.tally);
   const prepared = job.prepare(choice, left);
   if (!prepared) return { kind: 'called_off' };
   if (!isMetered(job.allowance)) return { ...choice, ...prepared, job, claim };
 
-  const { size, reserve = NO_SPEND } = prepared;
-  const fit = fitCall(model, size.bound, { tokens: left.tokens - reserve.tokens, cost: left.cost - reserve.cost });
+  const { size, reserve } = prepared;
+  const fit = fitCall(model, size.bound, less(left, reserve));
   if ('limit' in fit) return { kind: 'limit', limit: fit.limit };
   const estimate = {
     inputTokens: size.bound,

@@ -1,8 +1,9 @@
 // Decides what a step's reply amounts to, and which entries say so.
 import { randomBytes } from 'node:crypto';
 import type { Agent } from '../../src/agent/agent.js';
+import { BUILT_IN } from '../../src/agent/built-in-names.js';
 import { describeError } from '../../src/agent/dispatch.js';
-import { BUILT_IN, INSUFFICIENT_DATA } from '../../src/context/prompts.js';
+import { INSUFFICIENT_DATA } from '../../src/context/prompts.js';
 import { parseArguments } from '../../src/protocol/content.js';
 import { callId } from '../../src/protocol/ids.js';
 import { type Bodies, type Draft, names, type RequestedCall, type StopCode } from '../../src/protocol/journal.js';

@@ -6,6 +6,7 @@ import type { MemoryOptions } from '../protocol/memory.js';
 import type { JsonSchema, Model, ToolChoice } from '../protocol/model.js';
 import { budgetOption, functionOption, parseOptions } from '../protocol/options.js';
 import type { Pending, RunInfo, RunResult } from '../protocol/run.js';
+import { BUILT_IN } from './built-in-names.js';
 import { compileSchema, type Schema } from './schema.js';
 import { modelOption, nameOption, schemaOption, type Tool, type Toolset } from './tool.js';
 
@@ -174,6 +175,9 @@ export function agent<Answer = string, Context = unknown>(options: AgentOptions<
   const tools = sources.filter((source): source is Tool => !isToolset(source));
   const toolsets = sources.filter(isToolset);
   assertDistinctTools(rest.name, tools);
+  const reserved = tools.find(({ name }) => Object.values<string>(BUILT_IN).includes(name));
+  if (reserved)
+    throw new PerdureError('invalid', `${subject}: "${reserved.name}" is a built-in tool's name: rename yours.`);
 
   const forced = typeof rest.toolChoice === 'object' ? rest.toolChoice.tool : undefined;
   if (forced && !toolsets.length && !tools.some(({ name }) => name === forced)) {

@@ -93,7 +93,10 @@ export class Client {
         return new Run(link, request.id, async () => key);
       }
       // If the run ends before it can be steered, the session is free on the next pass.
-      if (await sendMessage(link, admission.key, { id: request.id, content: request.task })) {
+      if (
+        admission.kind === 'steered' ||
+        (await sendMessage(link, admission.key, { id: request.id, content: request.task }))
+      ) {
         return new Run(link, admission.id, async () => admission.key);
       }
     }

@@ -32,6 +32,8 @@ export interface ForkOptions {
   /** Said to the model before it goes on. */
   message?: Content;
   id?: string;
+  /** Default: this client's queue if its workers have the agent, and otherwise the original's. */
+  taskQueue?: string;
 }
 
 const signal = z.instanceof(AbortSignal).optional();
@@ -56,6 +58,7 @@ const OPTIONS = {
     budget: budgetOption.optional(),
     message: value,
     id: idOption.optional(),
+    taskQueue: z.string().min(1).optional(),
   }),
   rate: z.strictObject({ success: z.boolean(), note: z.string().max(100_000).optional() }),
 };
@@ -175,7 +178,7 @@ export class Run<Answer = unknown> {
   async fork(options: ForkOptions = {}): Promise<Run<Answer>> {
     const { message, ...rest } = parseOptions('fork()', OPTIONS.fork, options);
     const wanted = { ...rest, message: message === undefined ? undefined : checkContent('The message', message) };
-    const fork = await createFork(this.#link.database, await this.#findRoot('forked'), {
+    const fork = await createFork(this.#link, await this.#findRoot('forked'), {
       ...wanted,
       activeRuns: this.#link.activeRuns,
     });

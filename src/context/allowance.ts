@@ -7,7 +7,9 @@ const SMALLEST_CAP = 64;
 export const CLOSING_OUTPUT_TOKENS = 256;
 const CLOSING_NOTE_BYTES = 256;
 
-export const NO_SPEND: Readonly<Spend> = { tokens: 0, cost: 0 };
+export function less(total: Spend, part: Spend = { tokens: 0, cost: 0 }): Spend {
+  return { tokens: total.tokens - part.tokens, cost: total.cost - part.cost };
+}
 
 /** The most that a call can take, whether or not its input is written to the cache. */
 export function worstSpend(model: Model, inputTokens: number, outputTokens: number): Spend {

@@ -1,4 +1,5 @@
-import { isParts, type Json, type Part, partsOf, textParts } from '../protocol/content.js';
+import { isParts, type Json, type Part, partsOf, textOf, textParts } from '../protocol/content.js';
+import type { Message } from '../protocol/model.js';
 import { omissionNote } from './prompts.js';
 import { USUAL_BYTES_PER_TOKEN } from './size.js';
 
@@ -29,4 +30,10 @@ export function clipOutput(output: Json, tokens: number, wireId: string): string
   return isParts(output)
     ? [...textParts(clipped), ...(output as Part[]).filter(({ type }) => type !== 'text')]
     : clipped;
+}
+
+/** The message as text alone, of at most about `bytes`. A reply stays as it is, since it may be signed. */
+export function shorten(message: Message, bytes: number): Message {
+  if (message.role === 'assistant') return message;
+  return { ...message, content: textParts(clipText(textOf(message.content), bytes)) };
 }

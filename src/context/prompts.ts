@@ -1,20 +1,10 @@
 // Everything that the loop itself says to a model. It is terse, since budgets bound input by its bytes.
+import { BUILT_IN } from '../agent/built-in-names.js';
 import type { Warning } from '../protocol/control.js';
 import type { JsonSchema } from '../protocol/model.js';
 import type { PlanStep, Reason } from '../protocol/run.js';
 
 export const INSUFFICIENT_DATA = 'INSUFFICIENT_DATA';
-
-export const BUILT_IN = {
-  giveUp: 'report_insufficient_data',
-  readOutput: 'read_output',
-  writePlan: 'write_plan',
-  updatePlan: 'update_plan',
-} as const;
-
-export function handoffTool(agent: string): string {
-  return `transfer_to_${agent}`;
-}
 
 export function systemPrompt(instructions: string, { output, plans }: { output?: JsonSchema; plans: boolean }): string {
   return [

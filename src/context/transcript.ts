@@ -3,6 +3,7 @@ import type { Bodies, Entry, RequestedCall, Setup } from '../protocol/journal.js
 import type { Message, ToolMessage, UserMessage } from '../protocol/model.js';
 import type { PlanStep } from '../protocol/run.js';
 import type { Source } from '../store/session-history.js';
+import { shorten } from './clip.js';
 import * as prompts from './prompts.js';
 import { addSizes, type Size, sizeOfMessage, sizeOfSetup } from './size.js';
 
@@ -24,6 +25,8 @@ interface Count {
   inputTokens: number;
   outputTokens: number;
 }
+
+const REFUSED_BYTES = 4000;
 
 function userMessage(content: string | Part[]): UserMessage {
   return { role: 'user', content: typeof content === 'string' ? textParts(content) : content };
@@ -48,6 +51,8 @@ export class Transcript {
   private task: UserMessage | undefined;
   private setup: Setup | undefined;
   private plan: PlanStep[] | undefined;
+  /** How many of the settled messages a provider has accepted. */
+  private accepted = 0;
   private count: Count | undefined;
   private readonly calls = new Map<string, RequestedCall>();
   /** For each reply still held, the ordinal of its run. */
@@ -162,6 +167,7 @@ export class Transcript {
     const { text, calls, echo, saw, notes = [], slot, usage, estimated } = body;
     this.settle(saw);
     this.settled.push(...notes.map(userMessage));
+    this.accepted = this.settled.length;
     const { inputTokens = 0, outputTokens = 0 } = usage;
     if (!estimated) this.count = { slot, length: this.settled.length, inputTokens, outputTokens };
     this.overflowed = false;
@@ -206,6 +212,7 @@ export class Transcript {
     const task = this.settled.slice(0, cut).filter((message) => message === this.task);
     this.rebase([...task, userMessage(prompts.summaryNote(summary, this.plan)), ...this.settled.slice(cut)]);
     this.replySources = keep ? this.replySources.slice(-keep) : [];
+    this.accepted = 0;
     this.learnedWindow = window;
     this.overflowed = false;
   }
@@ -213,6 +220,12 @@ export class Transcript {
   private endRun({ result }: Bodies['run.finished'], source: Source): void {
     this.settle(Infinity);
     if (result.status === 'completed') return;
+    // What made the provider refuse this run would make it refuse every later one.
+    if (result.reason === 'invalid_request' || result.reason === 'context_overflow') {
+      this.settled = this.settled.map((message, index) =>
+        index < this.accepted ? message : shorten(message, REFUSED_BYTES),
+      );
+    }
     if (result.partial && this.settled.at(-1)?.role !== 'assistant') {
       this.settled.push({ role: 'assistant', text: result.partial, calls: [] });
       this.replySources.push(source.ordinal);

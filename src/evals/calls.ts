@@ -1,4 +1,4 @@
-import { BUILT_IN } from '../context/prompts.js';
+import { BUILT_IN } from '../agent/built-in-names.js';
 import type { CallStatus, EpisodeCall } from '../protocol/run.js';
 import type { ExpectedCall } from './cases/case.js';
 

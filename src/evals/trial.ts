@@ -1,9 +1,9 @@
 // Carries one run of one case from its start to its score.
 import { z } from 'zod';
+import { BUILT_IN } from '../agent/built-in-names.js';
 import type { Client } from '../client/client.js';
 import type { Run } from '../client/run.js';
 import { clipText } from '../context/clip.js';
-import { BUILT_IN } from '../context/prompts.js';
 import { type Content, type Json, partsOf, textOf } from '../protocol/content.js';
 import { isPerdureError, messageOf, PerdureError } from '../protocol/errors.js';
 import {

@@ -29,7 +29,7 @@ export interface InlineStart extends Omit<StartOptions, 'id'> {
   task: Content;
 }
 
-export type Start = InlineStart | { agent: string; stored: true } | { agent: string; schedule: string };
+export type Start = InlineStart | { agent: string; storedIn: 'postgres' } | { agent: string; schedule: string };
 
 /** Says that the journal has news. With no `call`, every waiting call looks. */
 export interface Wake {
@@ -160,7 +160,8 @@ export interface Activities {
   think(input: ThinkInput): Promise<Thought>;
   act(input: ActInput): Promise<CallOutcome>;
   collect(input: { id: string }): Promise<CallDone>;
-  condense(input: StepInput): Promise<Tally>;
+  /** Gives `limit` if the step cannot go on without a summary that the budget rules out. */
+  condense(input: StepInput): Promise<{ tally: Tally; limit?: Limit }>;
   verify(input: StepInput): Promise<Thought>;
   /** Looks for an extension of `limit` beyond `allowed`. With `pause`, asks for one if there is none. */
   reachLimit(input: { limit: Limit; allowed?: number; pause: boolean }): Promise<{ tally: Tally; pending?: string }>;

@@ -12,7 +12,15 @@ const UNITS: [RegExp, number][] = [
   [/^(w|weeks?)$/, 604_800_000],
 ];
 
+/** Dates and Temporal's timers overflow not far beyond this. */
+const A_CENTURY_MS = 36_500 * 86_400_000;
+
+/** Anything longer than a century is taken as one. */
 export function toMilliseconds(duration: Duration): number {
+  return Math.min(parse(duration), A_CENTURY_MS);
+}
+
+function parse(duration: Duration): number {
   if (typeof duration === 'number' && Number.isFinite(duration) && duration >= 0) return Math.ceil(duration);
   const [, amount, unit = ''] = /^(\d+(?:\.\d+)?) ?([a-z]+)$/.exec(String(duration).trim()) ?? [];
   const size = UNITS.find(([pattern]) => pattern.test(unit))?.[1];

@@ -24,6 +24,11 @@ export function pendingIdFor(viewer: string, owner: string, id: string): string 
   return childOf(owner, id).slice(viewer.length + CHILD_MARK.length);
 }
 
+/** Anything else could spell the key of a run that is no descendant. */
+export function isPendingId(id: string): boolean {
+  return /^\d+\.\d+(~\d+\.\d+)*$/.test(id);
+}
+
 /** Undoes `pendingIdFor`. */
 export function ownerOfPending(viewer: string, pendingId: string): { owner: string; id: string } {
   const path = childOf(viewer, pendingId);

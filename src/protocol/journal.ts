@@ -43,6 +43,8 @@ export interface RunRequest extends Scope {
     /** This run's part of the parent's budget. */
     share: Limits;
   };
+  /** For a fork, a digest of where it branches off and how. */
+  fork?: string;
   /** For a fork, the part of a session that its original saw. */
   history?: { session: string; before: number };
 }
@@ -91,7 +93,7 @@ export interface Bodies {
   'message.received': { content: Part[] };
   'budget.extended': { extra: Limits };
   'pending.settled': { id: string; by?: string } & Settlement;
-  'plan.updated': { plan: PlanStep[] };
+  'plan.updated': { agent: string; plan: PlanStep[] };
   'text.delta': { text: string };
   'text.reset': Record<never, never>;
   /** Written only under a token or cost limit, so that an attempt that is cut off can be charged. */
@@ -204,7 +206,9 @@ export function waitOf(kind: Pending['kind']): Wait {
 /** The names of entries that more than one writer or reader must agree on. */
 export const names = {
   request: 'request',
+  setup: 'setup',
   end: 'end',
+  message: (id: string): string => `message:${id}`,
   step: (step: number): string => `step:${step}`,
   start: (call: string): string => `start:${call}`,
   result: (call: string): string => `result:${call}`,

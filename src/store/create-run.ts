@@ -30,27 +30,25 @@ export function lineageOfSession({ tenant, user, session }: Pick<RunRequest, 'te
 export async function createRun(database: Queryable, creation: Creation): Promise<boolean> {
   const { request, queue, key = keyOf(request), origin, knownAgent = false } = creation;
   const { id, tenant = '', user = '', agent, task, session, parent } = request;
+  const row = {
+    ...{ key, tenant, id, user_id: user, session, agent, queue, parent: parent?.key, root: parent?.root ?? key },
+    lineage: session === undefined ? key : lineageOfSession(request),
+    digest: digestOf(request),
+    title: excerpt(textOf(task), TITLE_LENGTH),
+  };
   const created = await database.query(
-    `with origin as (select lineage, halted from perdure.runs where key = $10),
-     run as (
-       insert into perdure.runs (key, tenant, id, user_id, session, agent, queue, parent, root, lineage, halted, digest, title, seq)
-       select $1, $2, $3, $4, $5, $6, $7, $8, $9, coalesce((select lineage from origin), $11),
-         $8::text is not null and coalesce((select halted from origin), true), $12, $13, 1
-       where not exists (select from perdure.tombstones where key_hash = perdure.hash($1))
-         and (not $14 or coalesce((select bool_or(name = $6) from perdure.agents where queue = $7), true))
-       on conflict do nothing returning key
+    `with run as (
+       insert into perdure.runs (key, tenant, id, user_id, session, agent, queue, parent, root, digest, title, lineage, halted, seq)
+       select new.key, new.tenant, new.id, new.user_id, new.session, new.agent, new.queue, new.parent, new.root, new.digest,
+         new.title, coalesce(origin.lineage, new.lineage), new.parent is not null and origin.halted is not false, 1
+       from jsonb_populate_record(null::perdure.runs, $1) new left join perdure.runs origin on origin.key = $2
+       where not exists (select from perdure.tombstones where key_hash = perdure.hash(new.key))
+         and (not $3 or (select bool_or(name = new.agent) from perdure.agents where queue = new.queue) is not false)
+       on conflict do nothing returning key, tenant
      )
      insert into perdure.journal (run, seq, tenant, name, type, at, body)
-     select key, 1, $2, $15, 'run.started', now(), $16 from run returning seq`,
-    [
-      ...[key, tenant, id, user, session, agent, queue, parent?.key, parent?.root ?? key, origin],
-      ...[
-        session === undefined ? key : lineageOfSession(request),
-        digestOf(request),
-        excerpt(textOf(task), TITLE_LENGTH),
-      ],
-      ...[knownAgent, names.request, JSON.stringify({ request })],
-    ],
+     select key, 1, tenant, $4, 'run.started', now(), $5 from run returning seq`,
+    [JSON.stringify(row), origin, knownAgent, names.request, JSON.stringify({ request })],
   );
   if (created.length) {
     if (creation.activeRuns !== undefined) await assertRoom(database, tenant, creation.activeRuns);
@@ -74,8 +72,8 @@ async function assertRoom(transaction: Queryable, tenant: string, limit: number)
     throw new PerdureError('too_many', `The limit of ${limit} active runs has been reached: try again when one ends.`);
 }
 
-function digestOf({ agent, task, user, session }: RunRequest): string {
-  return digest([agent, task, user, session]);
+function digestOf({ agent, task, user, session, fork }: RunRequest): string {
+  return digest([agent, task, user, session, fork]);
 }
 
 /** Throws if the id belongs to a different run, or to one that was deleted. */
@@ -90,7 +88,7 @@ async function isStored(database: Queryable, key: string, request: RunRequest): 
 }
 
 export type Admission =
-  { kind: 'admitted'; created: boolean; interrupt: string[] } | { kind: 'steer'; key: string; id: string };
+  { kind: 'admitted'; created: boolean; interrupt: string[] } | { kind: 'steer' | 'steered'; key: string; id: string };
 
 /** Stores a run, in its turn if it has a session, unless `ifBusy` says to do otherwise. */
 export async function admitRun(database: Database, creation: Creation & CheckedStart): Promise<Admission> {
@@ -105,6 +103,16 @@ export async function admitRun(database: Database, creation: Creation & CheckedS
     const lineage = lineageOfSession(request);
     await transaction.query('select pg_advisory_xact_lock(hashtext($1))', [lineage]);
     if (await isStored(transaction, key, request)) return { kind: 'admitted', created: false, interrupt: [] };
+
+    if (ifBusy === 'steer') {
+      // The same start again finds the message that it became.
+      const [steered] = await transaction.query<{ key: string; id: string }>(
+        `select key, id from perdure.runs r join perdure.journal j on j.run = r.key and j.name = $3
+         where session = $1 and lineage = $2`,
+        [request.session, lineage, names.message(request.id)],
+      );
+      if (steered) return { kind: 'steered', ...steered };
+    }
 
     const busy = await transaction.query<{ key: string; id: string; halted: boolean }>(
       `select key, id, halted from perdure.runs where session = $1 and lineage = $2 and finished_at is null order by ordinal`,

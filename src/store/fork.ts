@@ -3,15 +3,18 @@ import type { Limits } from '../protocol/budget.js';
 import type { Part } from '../protocol/content.js';
 import { PerdureError } from '../protocol/errors.js';
 import { keyOf, stepOf } from '../protocol/ids.js';
-import type { Draft, EntryType, RunRequest } from '../protocol/journal.js';
+import { type Draft, type EntryType, names, type RunRequest } from '../protocol/journal.js';
+import { listAgents } from './agents.js';
 import { createRun } from './create-run.js';
-import type { Database } from './database.js';
+import { digest } from './encoding.js';
 import { append } from './journal.js';
 import { RunLog } from './run-log.js';
 import { runNotFound } from './runs.js';
+import type { Services } from './services.js';
 
 export interface Fork {
   id?: string;
+  taskQueue?: string;
   step?: number;
   budget?: Limits;
   message?: Part[];
@@ -26,7 +29,7 @@ const COPIED: EntryType[] = [
 
 /** Stores a new run whose journal begins as a copy of this one's, up to the end of a step. */
 export async function createFork(
-  database: Database,
+  { database, taskQueue }: Services,
   key: string,
   fork: Fork,
 ): Promise<{ key: string; id: string; agent: string; queue: string }> {
@@ -41,6 +44,8 @@ export async function createFork(
   const { step = state.lastStep, id = randomUUID() } = fork;
   const { session, parent, deadline: _deadline, inline: _inline, ...original } = state.request;
   if (parent) throw new PerdureError('conflict', 'A sub-agent cannot be forked: fork the run that called it.');
+  if (!state.limits && !state.result)
+    throw new PerdureError('conflict', 'The run has not begun: wait for it, or start another.');
   if (step > state.lastStep)
     throw new PerdureError('invalid', `The run has no step ${step}: its last is ${state.lastStep}.`);
   const open = [...state.openCalls].find((call) => stepOf(call.id) <= step);
@@ -50,17 +55,20 @@ export async function createFork(
     ...original,
     id,
     nonce: randomUUID(),
+    fork: digest([key, step, fork.message]),
     budget: { ...original.budget, ...fork.budget },
     history: session === undefined ? original.history : { session, before: row.ordinal },
   };
-  const created = { key: keyOf(request), id, agent: request.agent, queue: row.queue };
+  // The original's queue may have been one command's own, and have no worker any more.
+  const isServedHere = (await listAgents(database, taskQueue)).some(({ name }) => name === request.agent);
+  const queue = fork.taskQueue ?? (isServedHere ? taskQueue : row.queue);
+  const created = { key: keyOf(request), id, agent: request.agent, queue };
   const drafts: Draft[] = [{ type: 'run.forked', name: 'forked', body: { from: original.id, step } }];
   if (fork.message)
-    drafts.push({ type: 'message.received', name: `message:${request.nonce}`, body: { content: fork.message } });
+    drafts.push({ type: 'message.received', name: names.message(request.nonce), body: { content: fork.message } });
 
   await database.transaction(async (transaction) => {
-    if (!(await createRun(transaction, { request, queue: row.queue, origin: key, activeRuns: fork.activeRuns })))
-      return;
+    if (!(await createRun(transaction, { request, queue, origin: key, activeRuns: fork.activeRuns }))) return;
     // Entries keep their seq, since steps refer to each other's by it.
     await transaction.query(
       `with copied as (

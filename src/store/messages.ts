@@ -1,5 +1,5 @@
 import type { Part } from '../protocol/content.js';
-import type { Draft } from '../protocol/journal.js';
+import { type Draft, names } from '../protocol/journal.js';
 import { append } from './journal.js';
 import type { Services } from './services.js';
 import { wakeWorkflow } from './workflow-control.js';
@@ -10,7 +10,7 @@ export async function sendMessage(
   key: string,
   { id, content }: { id: string; content: Part[] },
 ): Promise<boolean> {
-  const drafts: Draft[] = [{ type: 'message.received', name: `message:${id}`, body: { content } }];
+  const drafts: Draft[] = [{ type: 'message.received', name: names.message(id), body: { content } }];
   const { outcome, written, lastSeq } = await append(services.database, key, {
     drafts,
     unlessHalted: true,

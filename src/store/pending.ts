@@ -1,6 +1,6 @@
 import { PerdureError } from '../protocol/errors.js';
-import { ownerOfPending, pendingIdFor, stepOf } from '../protocol/ids.js';
-import { type Bodies, type Draft, names, type Settlement, type Wait, waitOf } from '../protocol/journal.js';
+import { isPendingId, ownerOfPending, pendingIdFor, stepOf } from '../protocol/ids.js';
+import { type Bodies, type Draft, names, type Settlement, type Wait } from '../protocol/journal.js';
 import type { Pending, Scope } from '../protocol/run.js';
 import type { Queryable } from './database.js';
 import { append, readEntry } from './journal.js';
@@ -60,11 +60,11 @@ export async function settle(
   const { owner, id } = ownerOfPending(viewer, settlement.id);
   const refuse = (why: string): PerdureError =>
     new PerdureError('conflict', `The pending item "${settlement.id}" ${why}.`);
-  const wait = await waitFor(database, { owner, id }, settlement);
+  const wait = isPendingId(settlement.id) && (await waitFor(database, { owner, id }, settlement));
   if (!wait)
     throw new PerdureError(
       'not_found',
-      `The run has no pending item "${settlement.id}" that can be ${settlement.outcome}: see describe().`,
+      `The run has no pending item "${settlement.id}" that can be ${settlement.outcome}.`,
     );
   if (wait.expiresAt && Date.parse(wait.expiresAt) <= Date.now()) throw refuse('has expired');
 
@@ -82,20 +82,26 @@ export async function settle(
   await wakeWorkflow(services, owner, { call: id });
 }
 
+/**
+ * The waits that each outcome can settle, of which the first that the call has had is meant.
+ * So a late rejection meets its settled approval, and cannot decline the deferral that followed it.
+ */
+const SETTLES: Record<Settlement['outcome'], Wait[]> = {
+  approved: ['approval'],
+  rejected: ['approval', 'result'],
+  resolved: ['result'],
+  expired: ['result', 'approval'],
+};
+
 async function waitFor(
   database: Queryable,
   { owner, id }: { owner: string; id: string },
   { outcome }: Settlement,
 ): Promise<{ on: Wait; expiresAt?: string } | undefined> {
-  if (!/^\d+\.\d+$/.test(id) || /[\p{Cc}\p{Cs}]/u.test(owner)) return undefined;
-  const waitingOn = async (wait: Wait): Promise<Pending | undefined> =>
-    (await readEntry<'run.waiting'>(database, owner, names.waiting(wait, id)))?.body.pending;
-  // A call that was approved and then deferred has only its later wait left to expire.
-  const isForResult = outcome === 'resolved' || (outcome === 'expired' && (await waitingOn('result')));
-  const approval = isForResult ? undefined : await waitingOn('approval');
-  // A question or a deferred call can be declined. One that had an approval cannot, or a late rejection would decline it.
-  const pending = approval ?? (outcome === 'approved' ? undefined : await waitingOn('result'));
-  if (pending) return { on: waitOf(pending.kind), expiresAt: pending.expiresAt };
+  for (const on of SETTLES[outcome]) {
+    const waiting = await readEntry<'run.waiting'>(database, owner, names.waiting(on, id));
+    if (waiting) return { on, expiresAt: waiting.body.pending.expiresAt };
+  }
   if (outcome !== 'resolved') return undefined;
 
   // A webhook may come before `execute` has returned.

@@ -64,6 +64,8 @@ export class RunState {
   plan: PlanStep[] | undefined;
   /** The step in which the plan was first written. */
   plannedAt: number | undefined;
+  /** The agent whose plan it is. One that takes the run over makes its own. */
+  planner: string | undefined;
   refusedAnswers: string[] = [];
   held: { reason: Reason; message: string; since: Date } | undefined;
   /** Text has been streamed for a model call that has not ended. */
@@ -99,7 +101,7 @@ export class RunState {
     this.applyToToolCalls(entry);
   }
 
-  private applyToRun({ type, body, seq, step, at }: Entry): void {
+  private applyToRun({ type, body, name, seq, step, at }: Entry): void {
     switch (type) {
       case 'run.started':
         this.request = body.request;
@@ -113,7 +115,7 @@ export class RunState {
       case 'agent.started':
         this.setup = body;
         this.span ??= body.span;
-        if (step) this.handoffs.set(step, body.agent);
+        if (name.startsWith('handoff:')) this.handoffs.set(step ?? 0, body.agent);
         this.limits ??= limitsOf(this.request, body, this.extensions);
         this.held = undefined;
         break;
@@ -131,6 +133,7 @@ export class RunState {
       case 'plan.updated':
         this.plan = body.plan;
         this.plannedAt ??= step;
+        this.planner = body.agent;
         break;
       case 'answer.checked':
         (this.steps.get(step ?? 0) as StepState).checked = body;

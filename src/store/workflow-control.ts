@@ -33,7 +33,7 @@ export async function startWorkflow(
     services.temporal.workflow.start(WORKFLOW_TYPE, {
       workflowId: run.key,
       taskQueue: run.queue,
-      args: [{ agent: run.agent, stored: true } satisfies Start],
+      args: [{ agent: run.agent, storedIn: 'postgres' } satisfies Start],
       staticSummary: run.agent,
       workflowTaskTimeout: WORKFLOW_TASK_TIMEOUT_MS,
       workflowIdConflictPolicy: 'USE_EXISTING',

@@ -177,7 +177,7 @@ test("erase() stops and removes all of a user's runs and schedules, and nobody e
   const view = client.as({ tenant, user });
   await (await view.start('helper', 'One')).result();
   await pendingOf(await view.start('helper', 'Ask', { session: 's' }));
-  await view.start('helper', 'Queued', { session: 's' });
+  for (let queued = 0; queued < 8; queued++) await view.start('helper', 'Queued', { session: 's' });
   await view.schedule('nightly', { agent: 'helper', task: 'Night', cron: '0 3 * * *' });
   const kept = await client.start('helper', 'Kept', { tenant, user: 'other' });
 
@@ -214,9 +214,9 @@ test('a schedule starts runs, even while an earlier one waits, and can be replac
     cron: '0 3 * * *',
     timeZone: 'Europe/Berlin',
   });
-  await schedule.trigger();
+  // Temporal names a run after its second, so one triggered in the same second as the last is dropped.
   await expect
-    .poll(() => view.runs({ status: 'completed' }))
+    .poll(() => schedule.trigger().then(() => view.runs({ status: 'completed' })), { interval: 500 })
     .toContainEqual(expect.objectContaining({ title: 'Report', id: expect.stringMatching(/^nightly-/) }));
   const described = await handle.describe();
   expect(described.spec.timezone).toBe('Europe/Berlin');

@@ -178,3 +178,56 @@ test.each([true, false])('agents may hand back, and endless passing is stuck (lo
     partial: 'Lost.',
   });
 });
+
+test('a message during plan approval gets a reply, not another plan', async () => {
+  const model = scriptedModel(({ toolChoice }) => (toolChoice.tool ? plan('Do it') : 'It awaits approval.'));
+  const run = await (await withStack([helper(model, { planning: { approval: true } })])).start();
+  await pendingOf(run);
+  await run.send('What now?');
+  await expect.poll(async () => (await run.episode()).steps[1]?.text).toBe('It awaits approval.');
+});
+
+test("a handoff does not skip the next agent's plan approval", async () => {
+  const next = helper(scriptedModel([calling('migrate'), 'Done.']), {
+    name: 'next',
+    planning: { approval: true },
+    tools: [anyTool('migrate')],
+  });
+  const { calls } = await runToEnd(
+    helper(scriptedModel([plan('Pass on'), calling('transfer_to_next')]), { planning: true, handoffs: [next] }),
+  );
+  expect(calls.at(-1)).toMatchObject({ tool: 'migrate', status: 'rejected' });
+});
+
+test("after a handoff, later runs and forks keep the first agent's budget, and an earlier fork its agent", async () => {
+  const billing = helper(
+    scriptedModel(() => 'billing'),
+    { name: 'billing' },
+  );
+  const model = scriptedModel((request) =>
+    seen(request).includes('Stay') ? 'triage' : calling('transfer_to_billing'),
+  );
+  const [session, budget] = [unique(), { cost: 0.5, steps: 4 }];
+  const { run, start } = await runToEnd(helper(model, { handoffs: [billing], budget }), 'One', { session });
+  const later = [await start('Two', { session }), await run.fork({ message: 'More' })];
+  for (const each of later)
+    expect([(await each.result()).answer, (await each.describe()).budget]).toEqual(['billing', budget]);
+  expect((await (await later[1].fork({ step: 0, message: 'Stay' })).result()).answer).toBe('triage');
+});
+
+test("a run that never began does not send its agent's next run to an earlier agent", async () => {
+  const [admin, faq] = ['admin', 'faq'].map((name) =>
+    helper(
+      scriptedModel(() => name),
+      { name, context: z.object({}) },
+    ),
+  );
+  const { client } = await withStack([admin, faq]);
+  const session = unique();
+  const ask = async (name, context) => (await client.start(name, 'Hi', { session, context })).result();
+  expect([await ask('admin', {}), await ask('faq'), await ask('faq', {})]).toMatchObject([
+    { answer: 'admin' },
+    { reason: 'invalid_start' },
+    { answer: 'faq' },
+  ]);
+});

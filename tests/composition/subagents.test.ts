@@ -190,3 +190,39 @@ test("guarantee 4: a tree never passes its root's limits, and its usage is what 
   expect(results.map(({ status }) => status)).toEqual(expect.arrayContaining(['completed', 'exhausted']));
   expect([...nodes.keys()].some((path) => path.split('/').length === 3)).toBe(true);
 });
+
+test('a parent can use tools and answer messages while its sub-agent waits', async () => {
+  const child = helper(scriptedModel([calling('pay'), 'Paid.']), {
+    name: 'child',
+    tools: [anyTool('pay', () => 'ok', { approval: true })],
+  });
+  const model = scriptedModel([calling(['child', { task: 'Pay' }]), calling('look'), 'Soon.', 'Still soon.', 'Done.']);
+  const run = await (await withStack([helper(model, { tools: [subagent(child), anyTool('look')] })])).start();
+  const [{ id }] = await pendingOf(run);
+  for (const steps of [3, 4]) {
+    await run.send('Any news?');
+    await expect.poll(async () => (await run.episode()).steps).toHaveLength(steps);
+  }
+  await run.approve(id);
+  expect((await run.result()).answer).toBe('Done.');
+  expect(model.requests[2].results[1]).toBe('ok');
+});
+
+test("a sub-agent that is approved during its parent's model call does not get the same tokens", async () => {
+  const provider = await withProvider(async ({ instructions, number }) => {
+    if (number === 1) return { calls: [{ name: 'child', args: { task: 'Go' } }] };
+    if (number === 2) await run.approve('1.1');
+    return instructions.startsWith('Child') || number === 2 ? 'abc '.repeat(13_000) : 'Done.';
+  });
+  const child = helper(provider.model(), { name: 'child', instructions: 'Child.' });
+  const run = await (
+    await withStack([
+      helper(provider.model(), { tools: [subagent(child, { approval: true })], budget: { tokens: 24_000 } }),
+    ])
+  ).start();
+  await pendingOf(run);
+  await run.send('Any news?');
+  await run.result();
+  expect(provider.billed().output).toBeGreaterThan(13_000);
+  expect(provider.billed().input + provider.billed().output).toBeLessThanOrEqual(24_000);
+});

@@ -68,8 +68,8 @@ test('guarantee 4: no run ends above a limit, whatever its replies and failed at
     expect(usage.toolCalls).toBeLessThanOrEqual(toolCalls);
     expect(Math.max(usage.inputTokens + usage.outputTokens, input + output)).toBeLessThanOrEqual(tokens);
     expect(Math.max(usage.cost, (input * price.input + output * price.output) / 1e6)).toBeLessThanOrEqual(cost);
-    // The closing call was set aside for before any step was taken.
-    if (status === 'exhausted' && usage.steps > 0) expect(partial).toMatch(/^Done/);
+    // A closing call is set aside for, unless the first step fits no other way.
+    if (status === 'exhausted' && usage.steps > 1) expect(partial).toMatch(/^Done/);
   }
   expect(new Set(results.map(({ reason }) => reason))).toEqual(
     new Set([undefined, 'steps', 'toolCalls', 'tokens', 'cost']),
@@ -200,4 +200,44 @@ test('guarantee 5: counters, a message and an approval all cross rollovers', asy
   expect(await run.result()).toMatchObject({ status: 'exhausted', usage: { steps: 5, toolCalls: 4 } });
   const statuses = (await run.episode()).steps.flatMap(({ calls }) => calls.map(({ status }) => status));
   expect(statuses).toEqual(['ok', 'ok', 'budget_exceeded', 'budget_exceeded']);
+});
+
+test('an extension that arrives during the reply that it would have allowed is not missed', async () => {
+  const provider = await withProvider(async ({ number }) => {
+    if (number > 1) return 'Done.';
+    await (await started).extend({ tokens: 1_000_000 });
+    return 'word '.repeat(6000);
+  });
+  const started = (await withStack([helper(provider.model(), { budget: { tokens: 4000 } })])).start();
+  expect((await (await started).result()).answer).toBe('Done.');
+  expect(said(provider.requests[1]).at(-1)).toContain('cut off');
+});
+
+test('a budget too small for a step and a closing call is spent on the step', async () => {
+  const provider = await withProvider(({ results }) => (results.length ? 'Done.' : { calls: [{ name: 'next' }] }));
+  const { result } = await runToEnd(helper(provider.model(), { tools: [anyTool('next')], budget: { tokens: 2000 } }));
+  expect(result.usage).toMatchObject({ steps: 1, toolCalls: 1 });
+});
+
+test('a charge that is refused beside another call may be made alone', async () => {
+  const model = scriptedModel([calling('buy', 'look'), calling('buy'), 'Done.']);
+  const tools = [anyTool('buy', (_, call) => call.charge(0.6)), anyTool('look')];
+  const { result, calls } = await runToEnd(helper(model, { tools, budget: { cost: 1 } }));
+  expect(calls.map(({ status }) => status)).toEqual(['budget_exceeded', 'ok', 'ok']);
+  expect(result).toMatchObject({ answer: 'Done.', usage: { cost: 0.6 } });
+});
+
+test('an attempt that has timed out can charge no more', async () => {
+  let charge;
+  const buy = anyTool('buy', (_, call) => new Promise(() => ({ charge } = call)), { timeout: 10, retries: 0 });
+  await runToEnd(helper(scriptedModel([calling('buy'), 'Done.']), { tools: [buy] }));
+  expect(() => charge(0.6)).toThrow(/has ended/);
+});
+
+test('calls that the limit refuses do not count as failures of their tool', async () => {
+  const model = scriptedModel([calling(...[1, 2, 3, 4, 5].map((n) => ['next', { n }])), 'So far.']);
+  const { result } = await runToEnd(
+    helper(model, { tools: [anyTool('next')], budget: { toolCalls: 2 }, loopGuard: { failures: 3 } }),
+  );
+  expect(result.reason).toBe('toolCalls');
 });

@@ -225,3 +225,19 @@ test('the episodes view reads in plain SQL, whatever the content holds', async (
     episode.steps.map(({ usage }) => usage.inputTokens + usage.outputTokens),
   );
 });
+
+test("toolChoice 'none' runs no tool, even if the provider lets the model ask", async () => {
+  const { calls } = await runToEnd(
+    helper(scriptedModel([calling('pay'), 'Done.']), { tools: [anyTool('pay')], toolChoice: 'none' }),
+  );
+  expect(calls[0].status).toBe('unauthorized_tool');
+});
+
+test('one reply may ask for more calls than can run at once', async () => {
+  const numbers = Array.from({ length: 300 }, (_, n) => n);
+  const model = scriptedModel([calling(...numbers.map((n) => ['echo', { n }])), ({ results }) => results.join()]);
+  const { result } = await runToEnd(
+    helper(model, { tools: [anyTool('echo', ({ n }) => n)], budget: { steps: 2 }, local: true }),
+  );
+  expect(result.answer).toBe(numbers.join());
+});

@@ -1,7 +1,7 @@
 import { scriptedModel } from 'perdure/testing';
 import { describe, expect, test } from 'vitest';
 import { z } from 'zod';
-import { anyTool, calling, eventsOf, gate, helper, pendingOf, seen, withStack } from '../support/harness.js';
+import { anyTool, calling, eventsOf, gate, helper, pendingOf, seen, unique, withStack } from '../support/harness.js';
 import { WIRES } from '../support/model-server.js';
 import { said, withProvider } from '../support/provider.js';
 
@@ -187,4 +187,25 @@ test('onWaiting and onFinish are retried with one key each, and cannot hold the 
   expect(heard.finished[0]).toMatchObject({ run: { id: run.id }, result: { answer: 'Done.' } });
   expect(new Set([...heard.waiting, ...heard.finished].map(({ idempotencyKey }) => idempotencyKey)).size).toBe(2);
   expect((await eventsOf(run)).at(-1)).toMatchObject({ type: 'run.finished', status: 'completed' });
+});
+
+test('a message wakes a waiting run under a cost limit too, however long it may wait', async () => {
+  const provider = await withProvider(({ number }) => (number === 1 ? { calls: [{ name: 'pay' }] } : 'Waiting.'));
+  const tools = [anyTool('pay', () => 'ok', { approval: true, approvalTimeout: Number.MAX_SAFE_INTEGER })];
+  const run = await (
+    await withStack([helper(provider.model({ price: { input: 1, output: 1 } }), { tools, budget: { cost: 1 } })])
+  ).start();
+  await pendingOf(run);
+  for (const requests of [2, 3]) {
+    await run.send('Any news?');
+    await expect.poll(() => provider.requests).toHaveLength(requests);
+  }
+});
+
+test("guarantee 9: a pending id cannot spell the way to another tenant's run", async () => {
+  const { client } = await refunding([10]);
+  const name = unique();
+  await pendingOf(await client.as({ tenant: `${name}~eu` }).start('helper', 'Refund', { id: 'ticket' }));
+  const mine = await client.as({ user: 'other' }).start('helper', 'Mine', { id: name });
+  await expect(mine.approve('eu/ticket~1.1')).rejects.toMatchObject({ code: 'not_found' });
 });

@@ -153,6 +153,8 @@ test('ifBusy queues, steers, rejects or interrupts', async () => {
   await expect.poll(async () => (await first.episode()).steps[1]?.messages).toEqual(['Steer']);
   expect((await queued.describe()).status).toBe('queued');
 
+  await expect(queued.fork()).rejects.toThrow(/has not begun/);
+
   const last = await start('Interrupt', { session, ifBusy: 'interrupt' });
   expect(await Promise.all([first, queued, last].map((run) => run.result()))).toMatchObject([
     { status: 'cancelled' },
@@ -160,6 +162,7 @@ test('ifBusy queues, steers, rejects or interrupts', async () => {
     { answer: 'Done.' },
   ]);
   expect(seen(model.requests.at(-1))).toMatch(/First.*Steer.*Noted.*Queued.*Interrupt/);
+  expect((await steer()).id).toBe(first.id);
 });
 
 test('a fork goes on from an exhausted run, or from an earlier step, without redoing or paying for what came before', async () => {
@@ -207,4 +210,26 @@ test("a fork of a session's run sees what that run saw, and takes no place in th
   expect((await (await runs[1].fork({ message: 'aside' })).result()).answer).toBe('one,two,aside');
   expect((await (await runs[1].fork()).result()).answer).toBe('one,two,Continue.');
   expect(await client.session(session).messages()).toHaveLength(6);
+});
+
+test.each([
+  ['an oversized task', 'log '.repeat(30_000), 'context_overflow'],
+  ['an image that the provider refuses', [{ type: 'image', mediaType: 'image/png', data: 'QkFE' }], 'invalid_request'],
+])('a session goes on after %s', async (_, task, reason) => {
+  const provider = await withProvider(({ raw }) => {
+    if (raw.length > 64_000) return { status: 400, error: { code: 'context_length_exceeded', message: 'Too long.' } };
+    return raw.includes('QkFE') ? { status: 400, error: { message: 'That is no image.' } } : 'Hello.';
+  });
+  const session = unique();
+  const { result, start } = await runToEnd(helper(provider.model()), task, { session });
+  expect(result.reason).toBe(reason);
+  expect((await (await start('Never mind.', { session })).result()).answer).toBe('Hello.');
+});
+
+test('a fork with an id can be asked for twice, but not with another message', async () => {
+  const { run } = await runToEnd(helper(scriptedModel(() => 'Hello.')));
+  const id = unique();
+  await run.fork({ id, message: 'One' });
+  expect((await (await run.fork({ id, message: 'One' })).result()).usage.steps).toBe(1);
+  await expect(run.fork({ id, message: 'Two' })).rejects.toMatchObject({ code: 'conflict' });
 });

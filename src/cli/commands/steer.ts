@@ -73,9 +73,11 @@ export function cancel(id: string, { json }: Flags): Promise<void> {
 
 export function fork(id: string, { json, step, message, ...budget }: Flags & Budget & ForkOptions): Promise<void> {
   return withClient(async (client) => {
-    // A fork stays on its original's queue.
+    // The fork of a command's own run is for `resume` to take up.
     const queue = privateQueueOf(id);
-    const forked = await client.run(id).fork({ step, message, budget, id: queue && anotherIdOn(queue) });
+    const forked = await client
+      .run(id)
+      .fork({ step, message, budget, id: queue && anotherIdOn(queue), taskQueue: queue });
     const description = await forked.describe();
     if (json) printJson(description);
     else stdout.line(description.workflowId);

@@ -113,6 +113,10 @@ declare
 begin
   written := 0;
   written_at := now();
+  if heads @> '[{"type": "run.finished"}]' then
+    -- A run that is joining the session must not miss this ending while this misses it. Always taken before a row's lock.
+    perform pg_advisory_xact_lock(hashtext(lineage)) from perdure.runs where key = run_key and session is not null;
+  end if;
   select * into r from perdure.runs where key = run_key for no key update;
   last_seq := r.seq;
   outcome := case
@@ -214,9 +218,7 @@ begin
   where key = run_key;
   last_seq := r.seq;
 
-  if r.finished_at is not null and r.session is not null then
-    -- The lock keeps a run that is joining the session from missing this ending while this misses it.
-    perform pg_advisory_xact_lock(hashtext(r.lineage));
+  if heads @> '[{"type": "run.finished"}]' and r.session is not null then
     update perdure.runs set wake_owed = true, check_at = least(check_at, now() + interval '2 seconds')
     where key = (
       select key from perdure.runs
