@@ -14,7 +14,10 @@ function literal(text: string): string {
 
 export function describeCall({ id, tool, preview }: OpenCall): string {
   const label = `Step ${stepOf(id)}: ${tool}`.slice(0, SUMMARY_LENGTH);
-  const shown = [...(preview ?? '')].slice(0, Math.max(0, SUMMARY_LENGTH - label.length)).join('');
+  // Some views render a summary as Markdown, where a preview must not become a link.
+  const shown = [...(preview ?? '').replaceAll('](', '] (')]
+    .slice(0, Math.max(0, SUMMARY_LENGTH - label.length))
+    .join('');
   return shown ? `${label} ${shown}` : label;
 }
 

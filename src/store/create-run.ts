@@ -6,6 +6,7 @@ import { assertKnownAgent } from './agents.js';
 import type { Database, Queryable } from './database.js';
 import { digest } from './encoding.js';
 import type { CheckedStart } from './request.js';
+import { haltRun } from './workflow-control.js';
 
 export interface Creation {
   request: RunRequest;
@@ -127,6 +128,9 @@ export async function admitRun(database: Database, creation: Creation & CheckedS
       );
     }
     const created = await createRun(transaction, creation);
-    return { kind: 'admitted', created, interrupt: ifBusy === 'interrupt' ? busy.map((run) => run.key) : [] };
+    const interrupt = ifBusy === 'interrupt' ? busy.map((run) => run.key) : [];
+    // Halted with the start, so that the sweeper finishes the job if the caller dies next.
+    for (const earlier of interrupt) await haltRun(transaction, earlier);
+    return { kind: 'admitted', created, interrupt };
   });
 }

@@ -40,7 +40,7 @@ test.each([
   ],
   ['an activity is renamed', "'collect'", "'gather'", 'subagents'],
   ['a local activity becomes a regular one', 'const { local } = settings;', 'const local = false;', 'local'],
-  ['carried state changes its meaning', 'this.calls.resume(carried.waiting);', '', 'rollover-continued'],
+  ['carried state changes its meaning', '(this, carried.waiting)', '(this, [])', 'rollover-continued'],
 ])('replay fails when %s', async (_change, before, after, feature) => {
   expect(bundle.includes(before), `The workflow no longer has "${before}": choose another change.`).toBe(true);
   const errors = Object.entries(await replay(bundle.replace(before, after)));
