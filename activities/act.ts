@@ -23,7 +23,8 @@ import { toolsFor } from './shared/toolbox.js';
 /** Takes one tool call as far as it can go now: to its result, to a wait, or to a sub-agent. */
 export async function act(environment: Environment, run: ActiveRun, input: ActInput): Promise<CallOutcome> {
   // A call that has been begun may have been settled since, by a person or by another worker.
-  if (run.state.calls.get(input.id)?.revision !== 0) await run.log.refresh();
+  const known = run.state.calls.get(input.id);
+  if (!known || (known.revision > 0 && !known.result)) await run.log.refresh();
   for (;;) {
     const call = run.state.calls.get(input.id);
     if (!call || run.state.result) throw halted();

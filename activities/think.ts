@@ -49,7 +49,7 @@ export async function think(environment: Environment, run: ActiveRun, input: Thi
   if (stop) return thoughtOf(run, { kind: 'stopped', stop });
   if (!calls.length) return thoughtOf(run, { kind: proposed ? 'proposed' : 'replied', heard });
   const briefs = await briefsOf({ environment, run }, agent, calls);
-  const outcomes = await makeFreeCalls({ environment, run }, briefs, input);
+  const outcomes = await makeFreeCalls({ environment, run }, agent, { ...input, briefs });
   const reserve = reserveOf(run, agent, input.allowance);
   return thoughtOf(run, { kind: 'calls', calls: briefs, reserve, outcomes, heard });
 }
@@ -126,14 +126,20 @@ async function briefsOf(within: Within, agent: Agent, calls: CallState[]): Promi
   });
 }
 
-/** Makes the step's calls here, saving an activity, if all are quick reads for which the workflow has granted room. */
+/**
+ * Begins the step's calls at once, if all are quick reads for which the workflow has granted room. A local agent's end
+ * here, which saves an activity. Any other's go on while Temporal turns round, and their own activities join them.
+ */
 async function makeFreeCalls(
   { environment, run }: Within,
-  briefs: CallBrief[],
-  input: ThinkInput,
+  agent: Agent,
+  { briefs, freeCalls = 0, allowance }: ThinkInput & { briefs: CallBrief[] },
 ): Promise<CallOutcome[] | undefined> {
   const isFree = ({ quick, maxCalls }: CallBrief): boolean => quick === true && maxCalls === undefined;
-  if (briefs.length > (input.freeCalls ?? 0) || !briefs.every(isFree)) return undefined;
-  const until = input.allowance?.until;
-  return Promise.all(briefs.map(({ id }) => act(environment, run, { id, until })));
+  if (briefs.length > freeCalls || !briefs.every(isFree) || environment.claims.draining) return undefined;
+  const outcomes = Promise.all(briefs.map(({ id }) => act(environment, run, { id, until: allowance?.until })));
+  if (agent.local) return outcomes;
+  // A failure is met again, and reported, by the call's own activity.
+  outcomes.catch(() => {});
+  return undefined;
 }

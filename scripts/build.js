@@ -9,9 +9,13 @@ rmSync('dist', { recursive: true, force: true });
 execSync('tsc', { stdio: 'inherit' });
 if (existsSync('dist/src/cli/main.js')) chmodSync('dist/src/cli/main.js', 0o755);
 
-if (existsSync('dist/workflows/index.js')) {
-  const workflowsPath = resolve('dist/workflows/index.js');
-  const { code } = await bundleWorkflowCode({ workflowsPath, logger: new DefaultLogger('ERROR') });
+if (existsSync('dist/workflows/prebuilt.js')) {
+  const workflowsPath = resolve('dist/workflows/prebuilt.js');
+  const { code } = await bundleWorkflowCode({
+    workflowsPath,
+    preloadModules: [workflowsPath],
+    logger: new DefaultLogger('ERROR'),
+  });
   writeFileSync('dist/workflow-bundle.js', code);
 }
 

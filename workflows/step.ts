@@ -39,8 +39,7 @@ export async function takeStep(run: Run): Promise<Step> {
 async function think({ budget, settings, step, guard }: Run, condensed?: true): Promise<Thought> {
   const { local } = settings;
   // Under a cost limit each call needs a share of it, which only the workflow can give.
-  const freeCalls =
-    local && budget.limits.cost === undefined ? Math.min(budget.left('toolCalls'), MAX_FREE_CALLS) : undefined;
+  const freeCalls = budget.limits.cost === undefined ? Math.min(budget.left('toolCalls'), MAX_FREE_CALLS) : undefined;
   const warnings = guard.warnings.length ? guard.warnings : undefined;
   const input = { step, allowance: budget.allowance(), warnings, condensed, freeCalls };
   const thought = await perform('think', input, { summary: `Step ${step}: model`, local });

@@ -1,4 +1,4 @@
-import { randomBytes } from 'node:crypto';
+import { randomUUID } from 'node:crypto';
 import { setTimeout as delay } from 'node:timers/promises';
 import type { Draft } from '../../src/protocol/journal.js';
 import type { Queryable } from '../../src/store/database.js';
@@ -56,7 +56,7 @@ export class Claims {
     // A retry joins the attempt in flight in this process, even if an outage has let its lease lapse.
     for (let other = this.held.get(id); other; other = this.held.get(id)) await other.ended;
 
-    const token = randomBytes(9).toString('base64url');
+    const token = randomUUID().slice(-12);
     const controller = new AbortController();
     let takenAt: number | undefined;
     const terms = (action: ClaimTerms['action']): ClaimTerms => ({ name, token, action, ms: leaseMs, takenAt });
@@ -96,6 +96,10 @@ export class Claims {
     );
     const keys = new Set(going.map(({ key }) => key));
     for (const { run, controller } of held) if (!keys.has(run)) controller.abort(halted());
+  }
+
+  async settled(): Promise<void> {
+    await Promise.all([...this.held.values()].map(({ ended }) => ended));
   }
 
   abortAll(): void {

@@ -40,6 +40,8 @@ export interface ServiceOptions {
 export interface Services {
   database: Database;
   temporal: Client;
+  /** Temporal's, unless the connection was lent to us. */
+  address?: string;
   taskQueue: string;
   close(): Promise<void>;
 }
@@ -102,7 +104,8 @@ export async function openServices(
     throw new PerdureError('unavailable', `Cannot reach ${target} (${briefly(cause)}): ${fix}.`, { cause });
   }
   const taskQueue = options.taskQueue ?? (process.env.PERDURE_TASK_QUEUE || DEFAULT_TASK_QUEUE);
-  return { database, temporal: new Client({ connection, namespace, dataConverter, interceptors }), taskQueue, close };
+  const temporal = new Client({ connection, namespace, dataConverter, interceptors });
+  return { database, temporal, address: lent ? undefined : address, taskQueue, close };
 }
 
 function connectClient(options: ConnectOptions): Promise<ConnectionLike> {

@@ -2,6 +2,7 @@
 import { isGrpcServiceError, WorkflowExecutionAlreadyStartedError, WorkflowNotFoundError } from '@temporalio/client';
 import { type Start, WAKE_SIGNAL, type Wake, WORKFLOW_TASK_TIMEOUT_MS, WORKFLOW_TYPE } from '../protocol/control.js';
 import type { Queryable } from './database.js';
+import { eagerClient } from './neighbours.js';
 import type { Services } from './services.js';
 
 /** Cancelled, deadline exceeded, resource exhausted, aborted, internal, unavailable. */
@@ -14,7 +15,7 @@ export function isTemporalOutage(error: unknown): boolean {
 }
 
 /** Gives whether Temporal took the request. */
-async function attempt({ temporal }: Services, request: () => Promise<unknown>): Promise<boolean> {
+async function attempt({ temporal }: Pick<Services, 'temporal'>, request: () => Promise<unknown>): Promise<boolean> {
   try {
     await temporal.connection.withDeadline(Date.now() + PATIENCE_MS, request);
     return true;
@@ -29,8 +30,11 @@ export async function startWorkflow(
   services: Services,
   run: { key: string; agent: string; queue: string },
 ): Promise<void> {
-  await attempt(services, () =>
-    services.temporal.workflow.start(WORKFLOW_TYPE, {
+  const eager = eagerClient(services, run.queue);
+  const temporal = eager ?? services.temporal;
+  await attempt({ temporal }, () =>
+    temporal.workflow.start(WORKFLOW_TYPE, {
+      requestEagerStart: eager !== undefined,
       workflowId: run.key,
       taskQueue: run.queue,
       args: [{ agent: run.agent, storedIn: 'postgres' } satisfies Start],

@@ -1,11 +1,6 @@
 import { setMaxListeners } from 'node:events';
-import { createRequire } from 'node:module';
 import type { Context } from '@temporalio/activity';
-import {
-  NativeConnection,
-  Worker as TemporalWorker,
-  type WorkerOptions as TemporalWorkerOptions,
-} from '@temporalio/worker';
+import { NativeConnection, type Worker as TemporalWorker } from '@temporalio/worker';
 import { destination, type Logger, pino } from 'pino';
 import { createActivities } from '../../activities/index.js';
 import { ActiveRuns } from '../../activities/shared/active-run.js';
@@ -20,16 +15,18 @@ import { messageOf } from '../protocol/errors.js';
 import { parseOptions } from '../protocol/options.js';
 import { announceAgents } from '../store/agents.js';
 import type { Database } from '../store/database.js';
+import { offerEagerStarts } from '../store/neighbours.js';
 import { patient } from '../store/patient.js';
 import { openServices } from '../store/services.js';
 import type { Monitor } from '../telemetry/monitor.js';
 import { observe } from '../telemetry/observer.js';
-import { HEARTBEAT_MS, startChores } from './chores.js';
+import { startChores } from './chores.js';
 import { trackEndings } from './endings.js';
 import { type WorkerOptions, workerOptions } from './options.js';
 import { installRuntime } from './runtime.js';
 import { ensureAgentAttribute } from './search-attribute.js';
 import { drainOnSignal } from './signals.js';
+import { createTemporalWorker } from './temporal-worker.js';
 
 export interface Worker {
   readonly taskQueue: string;
@@ -95,13 +92,13 @@ export async function startWorker(options: WorkerOptions): Promise<Worker> {
       ensureAgentAttribute(temporal),
       announceAgents(services.database, taskQueue, [...agents.values()]),
     ]);
-    worker = await TemporalWorker.create({
-      ...tuning(concurrency),
+    worker = await createTemporalWorker({
+      concurrency,
       connection: temporal.connection as NativeConnection,
       namespace: temporal.options.namespace,
       taskQueue,
       activities: createActivities(environment, beating),
-      workflowBundle: workflowBundle ?? { codePath: createRequire(import.meta.url).resolve('#workflow-bundle') },
+      workflowBundle,
       dataConverter: link.dataConverter,
       interceptors,
     });
@@ -114,7 +111,11 @@ export async function startWorker(options: WorkerOptions): Promise<Worker> {
   startChores(environment, { beating, retention, signal: lifetime.signal });
   const stopObserving = observe(database, { logger, monitor, traceContent: checked.traceContent });
   const awaitEndings = trackEndings(temporal);
+  const withdrawOffer = offerEagerStarts(services);
   const stopped = worker.run().finally(async () => {
+    withdrawOffer();
+    // Reads that a step began early belong to no activity yet.
+    await environment.claims.settled();
     lifetime.abort();
     patience.abort();
     forgetSignals();
@@ -127,6 +128,7 @@ export async function startWorker(options: WorkerOptions): Promise<Worker> {
   });
 
   const drain = async (): Promise<void> => {
+    withdrawOffer();
     await awaitEndings();
     environment.claims.draining = true;
     if (worker.getState() === 'RUNNING') worker.shutdown();
@@ -144,19 +146,6 @@ export async function startWorker(options: WorkerOptions): Promise<Worker> {
   };
   const forgetSignals = drainOnSignal(stop);
   return { taskQueue, monitorUrl: monitor?.url, stopped, stop };
-}
-
-function tuning(concurrency: number): Partial<TemporalWorkerOptions> {
-  return {
-    maxConcurrentActivityTaskExecutions: concurrency,
-    maxConcurrentLocalActivityExecutions: concurrency,
-    // A workflow task stays open while its local activities run.
-    maxConcurrentWorkflowTaskExecutions: Math.max(2, concurrency),
-    maxCachedWorkflows: Math.max(1000, concurrency + 100),
-    maxHeartbeatThrottleInterval: HEARTBEAT_MS / 2,
-    // After a kill, this is how long a run's next task waits for the dead worker.
-    stickyQueueScheduleToStartTimeout: '1s',
-  };
 }
 
 function memoryToolsOf(agents: Map<string, Agent>, database: Database): Environment['memoryTools'] {

@@ -105,7 +105,10 @@ create table perdure.schedules (
 create function perdure.append(
   run_key text, heads jsonb, bodies text[], wholes text[], terms jsonb,
   out outcome text, out last_seq int, out written int, out written_at timestamptz, out next_run text
-) language plpgsql as $$
+) language plpgsql
+-- Its plans are cached, and one made while a table was small would otherwise go on scanning it.
+set enable_seqscan = off
+as $$
 declare
   r perdure.runs;
   head jsonb;
