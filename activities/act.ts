@@ -22,9 +22,9 @@ import { toolsFor } from './shared/toolbox.js';
 
 /** Takes one tool call as far as it can go now: to its result, to a wait, or to a sub-agent. */
 export async function act(environment: Environment, run: ActiveRun, input: ActInput): Promise<CallOutcome> {
-  // A call that has been begun may have been settled since, by a person or by another worker.
+  // Any write finds out what is new, but a call that is thought to be waiting would make none.
   const known = run.state.calls.get(input.id);
-  if (!known || (known.revision > 0 && !known.result)) await run.log.refresh();
+  if (!known || known.waits.approval || known.waits.result) await run.log.refresh();
   for (;;) {
     const call = run.state.calls.get(input.id);
     if (!call || run.state.result) throw halted();

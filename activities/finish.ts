@@ -14,6 +14,7 @@ const POLLS = 30;
 /** Ends a run that has no answer, once the calls that are under way have recorded how they ended. */
 export async function finish(environment: Environment, key: string, stop: StopCode): Promise<Report> {
   const log = environment.runs.peek(key)?.log ?? new RunLog(environment.database, key);
+  await environment.claims.dropAhead((claim) => claim.log.key === key);
   for (let polls = 0; !(await finishRun(environment, log, stop)); polls++) {
     if (polls === POLLS) throw retryLater('a call is still under way', POLL_MS);
     await delay(POLL_MS);

@@ -3,22 +3,21 @@ import { BUILT_IN } from '../src/agent/built-in-names.js';
 import { closingReserve, fitCall, less } from '../src/context/allowance.js';
 import { planCompaction } from '../src/context/compaction.js';
 import { CONTINUE_NOTE, warningNote } from '../src/context/prompts.js';
-import type { CallBrief, CallOutcome, Spend, ThinkInput, Thought } from '../src/protocol/control.js';
+import type { Spend, ThinkInput, Thought } from '../src/protocol/control.js';
 import { names, type Setup, type StopCode } from '../src/protocol/journal.js';
 import type { ToolChoice } from '../src/protocol/model.js';
 import type { Reason } from '../src/protocol/run.js';
-import type { CallState, RunState, StepState } from '../src/store/run-state.js';
-import { act } from './act.js';
+import type { RunState, StepState } from '../src/store/run-state.js';
 import type { Within } from './built-in/built-in.js';
+import { briefsOf, earlyStarts, makeEarlyCalls } from './calls/briefs.js';
 import type { ActiveRun } from './shared/active-run.js';
-import { agentOf, infoOf, previewOf } from './shared/agents.js';
+import { agentOf, infoOf } from './shared/agents.js';
 import { reserveOf } from './shared/aside.js';
 import type { Environment } from './shared/environment.js';
 import type { Choice } from './shared/fallback.js';
 import { callModel, isMetered, type Prepared } from './shared/model-call.js';
 import { recordStep } from './shared/step-record.js';
 import { finishedThought, thoughtOf } from './shared/thought.js';
-import { toolsFor } from './shared/toolbox.js';
 
 /** One step's model call. An answer ends the run in the same write that records it. */
 export async function think(environment: Environment, run: ActiveRun, input: ThinkInput): Promise<Thought> {
@@ -27,15 +26,17 @@ export async function think(environment: Environment, run: ActiveRun, input: Thi
   if (!state.limits || state.openCalls.size || state.lastStep < input.step - 1) await run.log.refresh();
   if (state.result) return finishedThought(environment, run, state.result);
   const agent = await agentOf(environment, run);
+  const within = { environment, run };
 
-  if (!state.steps.has(input.step)) {
+  const isNew = !state.steps.has(input.step);
+  if (isNew) {
     const outcome = await callModel(environment, run, {
       name: names.step(input.step),
       info: await infoOf(run, agent),
       models: agent.planning?.model && mustPlan(state, agent) ? [agent.planning.model] : agent.models,
       allowance: input.allowance,
       streamAs: input.step,
-      prepare: (choice, left) => prepare(run, agent, { ...input, choice, left }),
+      prepare: (choice, left) => prepare(within, agent, { ...input, choice, left }),
     });
     const overflowed = outcome.kind === 'failed' && outcome.reason === 'context_overflow';
     if (outcome.kind === 'limit') return thoughtOf(run, outcome);
@@ -48,8 +49,8 @@ export async function think(environment: Environment, run: ActiveRun, input: Thi
   const { stop, calls, proposed, heard } = state.steps.get(input.step) as StepState;
   if (stop) return thoughtOf(run, { kind: 'stopped', stop });
   if (!calls.length) return thoughtOf(run, { kind: proposed ? 'proposed' : 'replied', heard });
-  const briefs = await briefsOf({ environment, run }, agent, calls);
-  const outcomes = await makeFreeCalls({ environment, run }, agent, { ...input, briefs });
+  const briefs = await briefsOf(within, agent, calls);
+  const outcomes = isNew ? await makeEarlyCalls(within, agent, { ...input, calls }) : undefined;
   const reserve = reserveOf(run, agent, input.allowance);
   return thoughtOf(run, { kind: 'calls', calls: briefs, reserve, outcomes, heard });
 }
@@ -60,13 +61,13 @@ function stopped(reason: Reason): { kind: 'stopped'; stop: StopCode } {
 
 /** Gives nothing if the context must shrink first. */
 function prepare(
-  run: ActiveRun,
+  within: Within,
   agent: Agent,
   input: ThinkInput & { choice: Choice; left: Spend },
 ): Prepared | undefined {
-  const { transcript, state } = run;
-  const { step, choice, warnings = [], condensed, allowance, left } = input;
-  const saw = run.log.seq;
+  const { transcript, state, log } = within.run;
+  const { step, choice, warnings = [], condensed, allowance, freeCalls, left } = input;
+  const saw = log.seq;
   const canShrink = !condensed && (transcript.unsummarized.length > 0 || planCompaction(transcript, saw, choice));
   if (transcript.overflowed || canShrink) return undefined;
 
@@ -88,7 +89,14 @@ function prepare(
     request: { instructions, messages, tools, output, toolChoice: toolChoiceOf(state, agent, step) },
     size,
     reserve: isTooTight ? undefined : reserve,
-    record: (reply) => recordStep(run, agent, { step, saw, notes, reply }),
+    record: (reply) =>
+      recordStep(within.run, agent, {
+        step,
+        saw,
+        notes,
+        reply,
+        start: (calls) => earlyStarts(within, agent, { calls, freeCalls }),
+      }),
   };
 }
 
@@ -106,40 +114,4 @@ function toolChoiceOf(state: RunState, agent: Agent, step: number): ToolChoice {
   const isFirst = step === plannedAt + 1;
   const isOffered = setup?.tools.some(({ name }) => wanted === 'required' || name === wanted.tool);
   return isFirst && isOffered ? wanted : 'auto';
-}
-
-async function briefsOf(within: Within, agent: Agent, calls: CallState[]): Promise<CallBrief[]> {
-  const { environment } = within;
-  const tools = await toolsFor(within, agent, calls);
-  return calls.map(({ id, tool: name, arguments: args, setup }) => {
-    const tool = tools.find((each) => each.name === name);
-    const isQuick = tool?.effect === 'read' && (agent.local || environment.pace.isQuick(name));
-    return {
-      id,
-      // A name that the model made up is content.
-      tool: setup.tools.some((each) => each.name === name) ? name : '(unknown tool)',
-      maxCalls: tool?.maxCalls,
-      quick: isQuick || undefined,
-      concurrency: tool?.delegation?.concurrency,
-      preview: previewOf(environment, () => args),
-    };
-  });
-}
-
-/**
- * Begins the step's calls at once, if all are quick reads for which the workflow has granted room. A local agent's end
- * here, which saves an activity. Any other's go on while Temporal turns round, and their own activities join them.
- */
-async function makeFreeCalls(
-  { environment, run }: Within,
-  agent: Agent,
-  { briefs, freeCalls = 0, allowance }: ThinkInput & { briefs: CallBrief[] },
-): Promise<CallOutcome[] | undefined> {
-  const isFree = ({ quick, maxCalls }: CallBrief): boolean => quick === true && maxCalls === undefined;
-  if (briefs.length > freeCalls || !briefs.every(isFree) || environment.claims.draining) return undefined;
-  const outcomes = Promise.all(briefs.map(({ id }) => act(environment, run, { id, until: allowance?.until })));
-  if (agent.local) return outcomes;
-  // A failure is met again, and reported, by the call's own activity.
-  outcomes.catch(() => {});
-  return undefined;
 }

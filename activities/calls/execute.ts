@@ -1,6 +1,7 @@
 // Runs a call under its claim, and records what came of it. This is where a write is kept to at most once.
 import { type Dispatched, describeError } from '../../src/agent/dispatch.js';
 import { isToolError, type Tool } from '../../src/agent/tool.js';
+import { stepOf } from '../../src/protocol/ids.js';
 import { type Draft, names, type RequestedCall } from '../../src/protocol/journal.js';
 import type { RunInfo } from '../../src/protocol/run.js';
 import { type CallResult, failure, resultDraft, unknownOutcome } from '../../src/store/call-result.js';
@@ -22,13 +23,13 @@ export async function execute(turn: Turn, execution: Execution): Promise<undefin
   const { tool, effect } = execution;
   // A deploy has made a write of a call that began as something else. The attempt that it had is then its only one.
   if (call.started && effect === 'write')
-    return turn.write({ ...startDraft(turn, execution), name: `restart:${call.id}` });
+    return turn.write({ ...startDraft(call, execution), name: `restart:${call.id}` });
 
   const decide = (token: string): Draft[] | undefined => {
     // Our own start record can be there already, if the reply to its commit was lost.
     if (call.started?.token === token) return [];
     if (!turn.isCurrent) return undefined;
-    return call.started ? [] : [startDraft(turn, execution, token)];
+    return call.started ? [] : [startDraft(call, execution, token)];
   };
   // Even if its worker falls silent, a write may be under way until its deadline, so nobody moves on before then.
   const leaseMs = effect === 'write' ? Math.max(LEASE_MS, tool.timeout + GRACE_MS) : LEASE_MS;
@@ -42,9 +43,17 @@ export async function execute(turn: Turn, execution: Execution): Promise<undefin
   });
 }
 
-function startDraft({ call, step }: Turn, { sent, effect, fingerprint }: Execution, token?: string): Draft {
-  const body = { id: call.id, tool: call.tool, input: sent, effect, token, fingerprint };
-  return { type: 'call.started', name: names.start(call.id), step, body };
+export function startDraft(
+  { id, tool }: RequestedCall,
+  { sent, effect, fingerprint }: Dispatched & { fingerprint?: string },
+  token?: string,
+): Draft {
+  return {
+    type: 'call.started',
+    name: names.start(id),
+    step: stepOf(id),
+    body: { id, tool, input: sent, effect, token, fingerprint },
+  };
 }
 
 /** The call started as a write and its attempt is gone, or soon will be: wait for its claim, and never run it again. */
@@ -65,8 +74,15 @@ async function record(
   { attempt, claim, durationMs }: { attempt: Attempt; claim: Claim; durationMs: number },
 ): Promise<void> {
   const { environment, run, call, step } = turn;
-  const write = (drafts: () => Draft[]): Promise<unknown> =>
-    run.log.write(() => ({ drafts: call.result ? [] : drafts(), claim: claim.terms('drop'), evenIfFinished: true }));
+  const write = async (decide: () => Draft[]): Promise<void> => {
+    const appended = await run.log.write(() => {
+      const drafts = call.result ? [] : decide();
+      const endsStep = drafts[0]?.type === 'call.finished' && run.state.openCalls.size === 1;
+      const next = endsStep && turn.input.passOn ? [names.step(step + 1)] : [];
+      return { drafts, claim: claim.terms('drop', next), evenIfFinished: true };
+    });
+    claim.keepNext(appended);
+  };
 
   if (attempt.kind === 'interrupted') {
     await write(() => []);

@@ -7,7 +7,7 @@ import { roomForReply, windowOf } from '../../src/context/compaction.js';
 import { DENSE_BYTES_PER_TOKEN, type Size } from '../../src/context/size.js';
 import type { Limit } from '../../src/protocol/budget.js';
 import type { Allowance, Spend } from '../../src/protocol/control.js';
-import type { Bodies, Draft, ModelRecord } from '../../src/protocol/journal.js';
+import { type Bodies, type Draft, type ModelRecord, names } from '../../src/protocol/journal.js';
 import {
   isModelError,
   type Model,
@@ -163,9 +163,13 @@ async function makeAttempt(environment: Environment, run: ActiveRun, attempt: At
 
   const rest = (await text?.end(reply.text)) ?? [];
   const entries = await attempt.record(reply);
-  const appended = await writeEnding(environment, run.log, () =>
-    run.state.job(job.name).done ? undefined : { drafts: [...rest, ...entries()], claim: claim.terms('release') },
-  );
+  const appended = await writeEnding(environment, run.log, () => {
+    if (run.state.job(job.name).done) return undefined;
+    const drafts = [...rest, ...entries()];
+    const started = drafts.flatMap(({ type, body }) => (type === 'call.started' ? [names.result(body.id)] : []));
+    return { drafts, claim: claim.terms('release', started) };
+  });
+  claim.keepNext(appended);
   if (appended && appended.outcome !== 'ok') throw retryLater('another attempt took over', 1);
   return { kind: 'done' };
 }

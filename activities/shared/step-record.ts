@@ -27,10 +27,19 @@ export function checkedDraft(step: number, body: Bodies['answer.checked']): Draf
   return { type: 'answer.checked', name: `checked:${step}`, step, body };
 }
 
+interface RepliedStep {
+  step: number;
+  saw: number;
+  notes: string[];
+  reply: Reply;
+  /** Gives the start records of any calls that begin with the step. */
+  start(calls: RequestedCall[]): Promise<Draft[]>;
+}
+
 export async function recordStep(
   { state, transcript }: ActiveRun,
   agent: Agent,
-  { step, saw, notes, reply }: { step: number; saw: number; notes: string[]; reply: Reply },
+  { step, saw, notes, reply, start }: RepliedStep,
 ): Promise<() => Draft[]> {
   const meaning = await meaningOf(agent, reply);
   const body: Bodies['step.finished'] = {
@@ -52,8 +61,10 @@ export async function recordStep(
     body: { ...body, ...more },
   });
 
+  const starts = await start(body.calls);
+
   return () => {
-    if (meaning.kind === 'calls' || !isLastWord(state, saw)) return [draft()];
+    if (meaning.kind === 'calls' || !isLastWord(state, saw)) return [draft(), ...starts];
     if (meaning.kind === 'stop') return [draft({ stop: meaning.stop })];
     if (meaning.kind === 'invalid')
       return [draft(), checkedDraft(step, { feedback: meaning.feedback, byVerify: false })];

@@ -147,6 +147,8 @@ export interface ActInput {
   /** What it may spend, and until when. */
   share?: Limits;
   until?: number;
+  /** The next step will be made in this process, so the last result can take its claim. */
+  passOn?: boolean;
 }
 
 export type Opened = { deadline?: number } & (

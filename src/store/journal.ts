@@ -14,6 +14,8 @@ export interface ClaimTerms {
   ms?: number;
   /** Where the journal ended when the claim was taken. */
   takenAt?: number;
+  /** Tokens by name: the claims to take as this one is given up, if all are free and the run is not halted. */
+  next?: Record<string, string>;
 }
 
 /** What must hold for an append to happen. It writes nothing otherwise. */
@@ -35,6 +37,7 @@ export interface Appended {
   /** A draft whose name is in the journal already is left out. */
   written: number;
   at: Date;
+  tookNext: boolean;
   /** When this finished a session's run, the key of the one whose turn has come. */
   nextRun: string | null;
 }
@@ -55,7 +58,7 @@ export async function append(
 ): Promise<Appended & { bodies: string[] }> {
   const bodies = drafts.map(({ body }) => JSON.stringify(body));
   const [appended] = (await database.query<Appended>(
-    `select outcome, last_seq as "lastSeq", written, written_at as at, next_run as "nextRun"
+    `select outcome, last_seq as "lastSeq", written, written_at as at, took_next as "tookNext", next_run as "nextRun"
      from perdure.append($1, $2, $3, $4, $5)`,
     [key, JSON.stringify(drafts.map(headOf)), bodies, drafts.map(({ whole }) => whole), JSON.stringify(terms)],
   )) as [Appended];

@@ -104,7 +104,8 @@ create table perdure.schedules (
 -- See Terms in journal.ts for what it can be asked to check.
 create function perdure.append(
   run_key text, heads jsonb, bodies text[], wholes text[], terms jsonb,
-  out outcome text, out last_seq int, out written int, out written_at timestamptz, out next_run text
+  out outcome text, out last_seq int, out written int, out written_at timestamptz,
+  out took_next boolean, out next_run text
 ) language plpgsql
 -- Its plans are cached, and one made while a table was small would otherwise go on scanning it.
 set enable_seqscan = off
@@ -149,6 +150,14 @@ begin
   elsif lease is not null then
     delete from perdure.claims where run = run_key and name = lease ->> 'name' and token = lease ->> 'token';
     if not found and lease ->> 'action' = 'release' then outcome := 'taken'; return; end if;
+  end if;
+
+  took_next := false;
+  if lease ? 'next' and not r.halted then
+    insert into perdure.claims
+    select run_key, key, value, now() + (lease ->> 'ms')::float8 * interval '1 ms' from jsonb_each_text(lease -> 'next')
+    where not exists (select from perdure.claims where run = run_key and lease -> 'next' ? name);
+    took_next := found;
   end if;
 
   outcome := 'ok';
