@@ -67,8 +67,9 @@ async function advance(turn: Turn): Promise<CallOutcome | undefined> {
 }
 
 function refuse(turn: Turn, limit: 'toolCalls' | 'maxCalls'): Promise<undefined> {
-  if (limit === 'maxCalls')
+  if (limit === 'maxCalls') {
     return turn.finish(failure('budget_exceeded', 'This tool has been called as often as a run may.'));
+  }
   return turn.finish({ ...failure('budget_exceeded', 'The run has no tool calls left.'), limit });
 }
 
@@ -84,8 +85,9 @@ async function offeredTools(turn: Turn, agent: Agent): Promise<Tool[]> {
   // A worker older than the one that began the run may not have the tool yet. A newer one has had it removed.
   const isMidDeploy =
     environment.startedAt < call.setup.deployedAt && Date.now() - call.askedAt.getTime() < DEPLOY_GRACE_MS;
-  if (isMissing && isMidDeploy)
+  if (isMissing && isMidDeploy) {
     throw await holdUp(run, 'agent_error', `A worker lacks the tool "${call.tool}", as during a deploy.`);
+  }
   return deployed.filter(({ name }) => offered.has(name));
 }
 

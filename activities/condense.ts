@@ -29,8 +29,9 @@ export async function condense(
 ): ReturnType<Activities['condense']> {
   await run.log.refresh();
   const agent = await agentOf(environment, run);
-  for (const call of run.transcript.unsummarized)
+  for (const call of run.transcript.unsummarized) {
     await summarizeOutput({ environment, run }, agent, { ...input, call });
+  }
   const outcome = await compact({ environment, run }, agent, input);
   return { tally: run.tally, limit: outcome.kind === 'limit' && run.transcript.overflowed ? outcome.limit : undefined };
 }

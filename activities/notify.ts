@@ -23,8 +23,9 @@ export async function notify(
     const notifying = waiting ? notifyWaiting(environment, run, waiting) : notifyFinished(environment, run);
     await untilAborted(notifying, AbortSignal.timeout(TIMEOUT_MS));
   } catch (error) {
-    if (error instanceof ApplicationFailure && (error.type === STOP_FAILURE || error.type === RETRY_FAILURE))
+    if (error instanceof ApplicationFailure && (error.type === STOP_FAILURE || error.type === RETRY_FAILURE)) {
       throw error;
+    }
     environment.logger.error({ run: run.key, err: error }, `The agent's ${waiting ? 'onWaiting' : 'onFinish'} failed.`);
     throw ApplicationFailure.nonRetryable('the hook failed', HOOK_FAILURE);
   }
@@ -35,8 +36,9 @@ async function notifyFinished(environment: Environment, run: ActiveRun): Promise
   const agent = environment.agents.get(setup?.agent ?? request.agent);
   // Some worker had the agent if the run began, so this one is probably from the other side of a deploy.
   if (!agent && setup) throw retryLater('unknown_agent', LOOK_AGAIN_MS);
-  if (agent && result)
+  if (agent && result) {
     await agent.onFinish?.({ run: await infoOf(run, agent), result, idempotencyKey: run.idempotencyKey(names.end) });
+  }
 }
 
 /** A sub-agent's wait goes to its own hook and to the root's, each with the id by which its run knows the item. */

@@ -92,8 +92,9 @@ async function store(
     const ifBusy = checked.ifBusy === 'steer' ? 'queue' : checked.ifBusy;
     const request = { ...checked.request, id, inline: !isScheduled };
     const admission = await admitRun(environment.database, { request, ifBusy, key, queue: environment.taskQueue });
-    if (admission.kind === 'admitted')
+    if (admission.kind === 'admitted') {
       await Promise.all(admission.interrupt.map((earlier) => cancelRun(environment, earlier)));
+    }
   } catch (error) {
     throw isPerdureError(error) && error.code !== 'unavailable' ? invalidStart(error.message) : error;
   }

@@ -34,8 +34,9 @@ export async function verify(environment: Environment, run: ActiveRun, input: St
         ? await judge({ environment, run }, agent, { ...input, answer: reading.answer })
         : reading;
     if (judged.kind === 'limit') return thoughtOf(run, judged);
-    if (judged.kind === 'failed')
+    if (judged.kind === 'failed') {
       return thoughtOf(run, { kind: 'stopped', stop: { status: 'failed', reason: judged.reason } });
+    }
     await writeEnding(environment, log, () => {
       if (step.checked) return undefined;
       const drafts = [checkedDraft(input.step, { feedback: judged.feedback, byVerify: true })];

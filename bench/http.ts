@@ -176,7 +176,8 @@ try {
 } finally {
   server.kill();
   for (const id of workflows) await temporal.workflow.getHandle(id).terminate();
-  for (const table of ['runs', 'keys'])
+  for (const table of ['runs', 'keys']) {
     await database.query(`delete from perdure.${table} where tenant = $1`, [tenant]);
+  }
   await Promise.all([client.close(), close()]);
 }

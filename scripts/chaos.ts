@@ -122,8 +122,9 @@ async function audit({ run, steps }: Errand, signal: AbortSignal): Promise<{ unk
   // A step's model call and tool calls had finished by the time that the next step was first asked for.
   for (const [index, step] of steps.slice(0, -1).entries()) {
     const finishedBy = steps[index + 1].visits[0].at;
-    if ([step, ...step.calls].some(({ visits }) => visits.some(({ at }) => at > finishedBy)))
+    if ([step, ...step.calls].some(({ visits }) => visits.some(({ at }) => at > finishedBy))) {
       faults.push(`A finished call in step ${index + 1} of ${run.id} was repeated.`);
+    }
   }
   return { unknown, faults };
 }

@@ -30,8 +30,9 @@ export const updatePlan = builtIn({
   input: z.object({ number: z.int(), state: z.enum(['done', 'failed', 'skipped']), result: z.string() }),
   async execute(update, call, within) {
     const plan = await revise(within, call, (steps) => {
-      if (!steps.some(({ number }) => number === update.number))
+      if (!steps.some(({ number }) => number === update.number)) {
         throw new ToolError(`The plan has no step ${update.number}.`);
+      }
       return steps.map((step) => (step.number === update.number ? { ...step, ...update } : step));
     });
     return update.state === 'failed' ? `${plan}\nA step failed: revise the rest with ${BUILT_IN.writePlan}.` : plan;

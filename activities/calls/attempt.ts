@@ -78,8 +78,9 @@ function charger(
     if (!(usd >= 0 && usd < Infinity)) throw new RangeError(`charge() takes an amount in USD, not ${usd}.`);
     // Its share has gone back to the run, or on to the next attempt.
     if (hasEnded()) throw new ChargeRefused('This attempt has ended, so it may spend no more.');
-    if (charged + usd > (input.share?.cost ?? Infinity) + ROUNDING)
+    if (charged + usd > (input.share?.cost ?? Infinity) + ROUNDING) {
       throw new ChargeRefused(`The budget cannot bear $${usd} more.`);
+    }
     charged += usd;
     const name = `charge:${claim.token}:${count++}`;
     const drafts: Draft[] = [{ type: 'call.charged', name, step, body: { id: call.id, usage: { cost: usd } } }];

@@ -19,8 +19,9 @@ export function delegate(turn: Turn, { sent, effect }: Dispatched, { agent, budg
       failure('budget_exceeded', `Sub-agents may be nested only ${MAX_DEPTH} deep: do this yourself.`),
     );
   }
-  if (input.share?.steps === 0)
+  if (input.share?.steps === 0) {
     return turn.finish(failure('budget_exceeded', 'The run has no steps left to give a sub-agent.'));
+  }
 
   const share = tighterLimits({ ...agent.budget, ...budget }, input.share);
   const body = { id: call.id, tool: call.tool, input: sent, effect, child: childOf(id, call.id), share };

@@ -22,8 +22,9 @@ export async function execute(turn: Turn, execution: Execution): Promise<undefin
   const { environment, run, call } = turn;
   const { tool, effect } = execution;
   // A deploy has made a write of a call that began as something else. The attempt that it had is then its only one.
-  if (call.started && effect === 'write')
+  if (call.started && effect === 'write') {
     return turn.write({ ...startDraft(call, execution), name: `restart:${call.id}` });
+  }
 
   const decide = (token: string): Draft[] | undefined => {
     // Our own start record can be there already, if the reply to its commit was lost.
@@ -145,8 +146,9 @@ export function judge(
     case 'timed_out':
       return faulted('timeout', `The call did not end within ${tool.timeout / 1000} s.`);
     case 'threw':
-      if (isToolError(attempt.error))
+      if (isToolError(attempt.error)) {
         return { ...resultOf(call, failure('tool_error', attempt.error.message).output, tool), status: 'tool_error' };
+      }
       return faulted('tool_execution_exception', describeError(attempt.error));
     case 'returned':
       try {

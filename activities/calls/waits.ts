@@ -40,8 +40,9 @@ export function followDeferral(turn: Turn, waiting: Waiting): Promise<CallOutcom
   if (!resolution) return keepWaiting(turn, waiting);
   const tool = declaredTool(turn.environment, call);
   if (resolution.outcome === 'resolved') return turn.finish(resultOf(call, resolution.output, tool));
-  if (resolution.outcome === 'rejected')
+  if (resolution.outcome === 'rejected') {
     return turn.finish(failure('rejected', resolution.reason ?? 'A person declined.'));
+  }
   if (waiting.fallback !== undefined) return turn.finish(resultOf(call, waiting.fallback, tool));
   const cause = 'No result came in time.';
   return turn.finish(started?.effect === 'write' ? unknownOutcome(cause) : failure('timeout', cause));

@@ -99,8 +99,9 @@ function planAttempt(
   const { tokens = Infinity, cost = Infinity, until = Infinity } = job.allowance ?? {};
   const { failures } = run.state.job(job.name);
   const choice = chooseModel(run.state, job.name, job.models);
-  if (!choice || failures.length >= (job.patience ?? Infinity))
+  if (!choice || failures.length >= (job.patience ?? Infinity)) {
     return { kind: 'failed', reason: failures.at(-1)?.reason ?? 'model_error' };
+  }
   if (Date.now() >= until) return { kind: 'limit', limit: 'time' };
   const { model, slot } = choice;
   if (cost !== Infinity && !model.cost) {
@@ -198,8 +199,9 @@ function replyOf({ model, slot, size, metered }: Attempt, reply: ModelReply, dur
 
 function failureOf({ slot, metered }: Attempt, error: unknown, aborted: boolean): Failure {
   if (aborted) return { reason: 'provider_unavailable', message: 'The attempt was cut off.', usage: metered?.estimate };
-  if (!isModelError(error))
+  if (!isModelError(error)) {
     return { slot, reason: 'model_error', message: describeError(error), usage: metered?.estimate };
+  }
   const { code, message, retryAfterMs, billed } = error;
   return { slot, reason: code, message, retryAfterMs, usage: billed ? metered?.estimate : undefined };
 }
@@ -211,8 +213,9 @@ function failureDraft({ state }: ActiveRun, { name: job }: ModelJob, failure: Fa
 function afterFailure({ state }: ActiveRun, { job, slot }: Attempt, { reason, retryAfterMs }: Failure): JobOutcome {
   const { failures } = state.job(job.name);
   const next = chooseModel(state, job.name, job.models);
-  if (reason === 'context_overflow' || !next || failures.length >= (job.patience ?? Infinity))
+  if (reason === 'context_overflow' || !next || failures.length >= (job.patience ?? Infinity)) {
     return { kind: 'failed', reason };
+  }
 
   const isUntried = !failures.some((earlier) => earlier.slot === next.slot);
   const wait = isUntried ? 0 : ((next.slot === slot ? retryAfterMs : undefined) ?? backoff(failures.length));

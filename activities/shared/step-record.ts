@@ -66,8 +66,9 @@ export async function recordStep(
   return () => {
     if (meaning.kind === 'calls' || !isLastWord(state, saw)) return [draft(), ...starts];
     if (meaning.kind === 'stop') return [draft({ stop: meaning.stop })];
-    if (meaning.kind === 'invalid')
+    if (meaning.kind === 'invalid') {
       return [draft(), checkedDraft(step, { feedback: meaning.feedback, byVerify: false })];
+    }
     if (agent.verify) return [draft({ proposed: true })];
     return endingDrafts(state, { status: 'completed', answer: meaning.stored }, [draft()]);
   };
@@ -76,8 +77,9 @@ export async function recordStep(
 async function meaningOf(agent: Agent, { finish, text, calls, cappedBy }: Reply): Promise<Meaning> {
   const gaveUp = { status: 'gave_up', reason: 'insufficient_data' } as const;
   if (finish === 'length' && cappedBy) return { kind: 'stop', stop: { status: 'exhausted', reason: cappedBy } };
-  if (finish !== 'stop')
+  if (finish !== 'stop') {
     return { kind: 'stop', stop: { status: 'failed', reason: finish === 'length' ? 'cut_off' : 'refusal' } };
+  }
   if (calls.length === 1 && calls[0]?.name === BUILT_IN.giveUp) {
     const { missing = '' } = Object(parseArguments(calls[0].arguments));
     return { kind: 'stop', stop: gaveUp, text: [text, missing].filter(Boolean).join('\n') };

@@ -37,8 +37,9 @@ export const text: Case = {
       delays.push(...words.map((at) => performance.now() - at));
     }
     await client.close();
-    if (delays.length !== sentAt.length)
+    if (delays.length !== sentAt.length) {
       throw new Error(`${delays.length} of ${sentAt.length} words arrived as deltas`);
+    }
     return { 'median, ms': median(delays), '95th percentile, ms': quantile(delays, 0.95) };
   },
 };

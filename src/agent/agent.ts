@@ -176,8 +176,9 @@ export function agent<Answer = string, Context = unknown>(options: AgentOptions<
   const toolsets = sources.filter(isToolset);
   assertDistinctTools(rest.name, tools);
   const reserved = tools.find(({ name }) => Object.values<string>(BUILT_IN).includes(name));
-  if (reserved)
+  if (reserved) {
     throw new PerdureError('invalid', `${subject}: "${reserved.name}" is a built-in tool's name: rename yours.`);
+  }
 
   const forced = typeof rest.toolChoice === 'object' ? rest.toolChoice.tool : undefined;
   if (forced && !toolsets.length && !tools.some(({ name }) => name === forced)) {

@@ -91,7 +91,8 @@ export function formatCommand(...words: string[]): string {
 export function remedyFor(run: string, { id, kind, reason }: Pending): string | undefined {
   if (kind === 'sleep') return undefined;
   if (kind === 'approval') return `${formatCommand('approve', run, id)}  or  ${formatCommand('reject', run, id)}`;
-  if (kind === 'budget')
+  if (kind === 'budget') {
     return formatCommand('extend', run, `--${reason === 'toolCalls' ? 'tool-calls' : reason}`, 'AMOUNT');
+  }
   return formatCommand('resolve', run, id, '--output', 'TEXT');
 }

@@ -154,8 +154,9 @@ export class Client {
   /** Removes a schedule, if there is one. Runs that it has started go on. */
   async unschedule(id: string): Promise<void> {
     const key = keyOf({ ...this.#view, id: parseOptions("The schedule's id", idOption, id) });
-    for (const found of await findSchedules(this.#link.database, this.#view, key))
+    for (const found of await findSchedules(this.#link.database, this.#view, key)) {
       await removeSchedule(this.#link, found);
+    }
   }
 
   memory({ embedder, ...scope }: MemoryScope = {}): Memory {

@@ -158,8 +158,9 @@ export class Run<Answer = unknown> {
     const extra = parseOptions('extend()', budgetOption, budget);
     const key = await this.#findRoot('extended');
     const drafts: Draft[] = [{ type: 'budget.extended', name: `extended:${randomUUID()}`, body: { extra } }];
-    if (!(await append(this.#link.database, key, { drafts, unlessHalted: true, wake: true })).written)
+    if (!(await append(this.#link.database, key, { drafts, unlessHalted: true, wake: true })).written) {
       throw this.#hasEnded();
+    }
     await wakeWorkflow(this.#link, key);
   }
 
@@ -204,8 +205,9 @@ export class Run<Answer = unknown> {
   async #findRoot(verb: string): Promise<string> {
     const key = await this.#find();
     const { parent } = (await readRun(this.#link.database, key)).summary;
-    if (parent)
+    if (parent) {
       throw new PerdureError('conflict', `A sub-agent cannot be ${verb} on its own: use the run at its root.`);
+    }
     return key;
   }
 

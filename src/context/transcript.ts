@@ -123,8 +123,9 @@ export class Transcript {
         break;
       case 'pending.settled': {
         const call = this.calls.get(body.id);
-        if (call && body.outcome === 'approved' && body.input !== undefined)
+        if (call && body.outcome === 'approved' && body.input !== undefined) {
           say(prompts.editedInputNote(call, body.input));
+        }
         break;
       }
       case 'plan.updated':

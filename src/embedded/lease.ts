@@ -28,8 +28,9 @@ const MAX_TRIES = 1500;
 export async function leaseServices({ onNotice = console.error, ...options }: LeaseOptions): Promise<Lease> {
   const { folder, wanted } = options;
   if (!wanted.postgres && !wanted.temporal) return { attached: false, stop: async () => {} };
-  if (process.platform === 'win32')
+  if (process.platform === 'win32') {
     throw unavailable(`The embedded services need Linux or macOS: use WSL, ${OTHERWISE}.`);
+  }
 
   const socketFolder = prepareFolders(folder);
   let host: ChildProcess | undefined;
@@ -49,8 +50,9 @@ export async function leaseServices({ onNotice = console.error, ...options }: Le
     }
     await stop();
     if (reply) throw unavailable(reply.message);
-    if (host?.exitCode || host?.signalCode)
+    if (host?.exitCode || host?.signalCode) {
       throw unavailable(`The embedded services crashed: see ${join(folder, LOG_FILE)}.`);
+    }
     // With no answer there is no host, or one that is starting or stopping. Only in the first case is the lock free.
     host = (await spawnHostIfFree({ ...options, socketFolder })) ?? host;
     await setTimeout(RETRY_MS);

@@ -37,8 +37,9 @@ function fits(call: EpisodeCall, { tool, input = {} }: ExpectedCall): boolean {
 
 /** Objects may have further fields, and texts may differ in case and in the space around them. */
 function holds(given: unknown, wanted: unknown): boolean {
-  if (typeof given === 'string' && typeof wanted === 'string')
+  if (typeof given === 'string' && typeof wanted === 'string') {
     return given.trim().toLowerCase() === wanted.trim().toLowerCase();
+  }
   if (typeof wanted !== 'object' || wanted === null) return (given ?? null) === wanted;
   if (typeof given !== 'object' || given === null || Array.isArray(given) !== Array.isArray(wanted)) return false;
   if (Array.isArray(given) && given.length !== Object.keys(wanted).length) return false;

@@ -94,8 +94,9 @@ async function casesOf({ agent, cases: source, scorer, rubric, context, limit }:
       throw new PerdureError('invalid', `${each.place}: there is no "expected" answer: ${fix}.`);
     }
     const checked = await agent.context?.safeParseAsync(each.context ?? context);
-    if (checked?.error)
+    if (checked?.error) {
       throw new PerdureError('invalid', `${each.place}: the context does not fit: ${describeError(checked.error)}`);
+    }
   }
   return cases;
 }
@@ -105,8 +106,9 @@ function isJudged(scorer: Settings['scorer']): boolean {
 }
 
 function judgeFor({ agent, scorer, rubric }: Settings): Judge | undefined {
-  if (isJudged(scorer) || (rubric && !scorer))
+  if (isJudged(scorer) || (rubric && !scorer)) {
     return judgeOf(typeof scorer === 'object' ? scorer : agent.models[0], rubric);
+  }
   if (rubric) throw new PerdureError('invalid', 'A rubric is for a judge: leave it out, or the scorer.');
   return undefined;
 }

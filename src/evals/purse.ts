@@ -83,8 +83,9 @@ export class Purse {
 
     const { bound } = addSizes(sizeOfSetup({ ...request, tools: [...request.tools] }), request.messages);
     const wanted = request.maxOutputTokens ?? model.maxOutputTokens ?? DEFAULT_OUTPUT_CAP;
-    while (this.holds.size && worstSpend(model, bound, wanted).cost > this.free)
+    while (this.holds.size && worstSpend(model, bound, wanted).cost > this.free) {
       await once(this.releases, 'release', { signal: request.signal });
+    }
     // With nothing left to wait for, a shorter reply may still fit.
     const fit = fitCall(model, bound, { tokens: Infinity, cost: this.free });
     if ('limit' in fit || this.signal.aborted) throw this.runOut();

@@ -73,8 +73,9 @@ function gaia(whole: string, expected: string): boolean {
 
   if (isNumber(expected)) return isSame(answer, expected);
   const [given, wanted] = [answer.split(/[,;]/), expected.split(/[,;]/)];
-  if (wanted.length === 1)
+  if (wanted.length === 1) {
     return squeeze(answer).replace(PUNCTUATION, '') === squeeze(expected).replace(PUNCTUATION, '');
+  }
   return given.length === wanted.length && wanted.every((item, index) => isSame(given[index] as string, item));
 }
 
@@ -84,8 +85,9 @@ const RULES = { exact, f1, hotpotqa, gaia } satisfies Record<ScorerName, unknown
 export function score(scorer: ScorerName, answer: unknown, expected: Json): number {
   const isStructured = (value: unknown): value is object => typeof value === 'object' && value !== null;
   const parsed = (value: unknown): unknown => (typeof value === 'string' ? (parseArguments(value) ?? value) : value);
-  if (!isStructured(answer) && Array.isArray(expected) && !Array.isArray(parsed(answer)))
+  if (!isStructured(answer) && Array.isArray(expected) && !Array.isArray(parsed(answer))) {
     return Math.max(0, ...expected.map((option) => score(scorer, answer, option)));
+  }
   if (!isStructured(answer) && !isStructured(expected)) return Number(RULES[scorer](String(answer), String(expected)));
 
   const [given, wanted] = [parsed(answer), parsed(expected)];

@@ -100,11 +100,13 @@ async function follow<Answer>(
   for await (const event of run.events({ signal: arena.signal })) {
     startedAt ||= Date.parse(event.at);
     if (event.type === 'run.waiting') await settle(arena, run, event.pending);
-    if (event.type === 'model.failed' && Date.parse(event.at) > arena.settings.startedAt)
+    if (event.type === 'model.failed' && Date.parse(event.at) > arena.settings.startedAt) {
       arena.settings.onNotice(`A model call failed: ${event.message}`);
+    }
     if (event.type === 'run.held') arena.settings.onNotice(event.message);
-    if (event.type === 'run.finished')
+    if (event.type === 'run.finished') {
       return { result: event.result as RunResult<Answer>, durationMs: Date.parse(event.at) - startedAt };
+    }
   }
   throw new PerdureError('not_found', `The run "${run.id}" was deleted during the eval.`);
 }
@@ -157,8 +159,9 @@ async function askJudge(arena: Arena, { runId, case: { task, expected } }: Plann
   const id = `${runId}-${name}-${digest(question).slice(0, 8)}`;
   const { result } = await follow(arena, await obtainRun<Judge>(arena, { id, agent: name, task: question }));
   const judgeCost = result.usage.cost;
-  if (result.status === 'completed')
+  if (result.status === 'completed') {
     return { score: Number(result.answer.correct), note: result.answer.reason, judgeCost };
+  }
   arena.warn('The judge gave no verdict on some answers, and they count as wrong.');
   return { score: 0, note: `The judge gave no verdict. ${result.message}`, judgeCost };
 }

@@ -52,8 +52,9 @@ export function wireModel(wire: Wire, endpoint: Endpoint, settings: Settings): M
 
   async function generate(request: ModelRequest): Promise<ModelReply> {
     const cap = capOf(request, settings);
-    if (cap !== undefined && cap < wire.minOutputTokens)
+    if (cap !== undefined && cap < wire.minOutputTokens) {
       return { text: '', calls: [], finish: 'length', usage: { inputTokens: 0, outputTokens: 0 } };
+    }
     const key = await keyFor(request);
     const writer = writerFor(request);
     let draft: Draft = { writer, ...writer.write(request, cap) };

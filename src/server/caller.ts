@@ -28,8 +28,9 @@ export function assertCan(caller: Caller, right: Right, action: string): void {
 export async function assertHoldsPermissions(caller: Caller, run: Run): Promise<void> {
   if (caller.allTenants) return;
   const { permissions } = await run.grants();
-  if (permissions.some((permission) => !caller.permissions.includes(permission)))
+  if (permissions.some((permission) => !caller.permissions.includes(permission))) {
     throw new Refusal('forbidden', `The run "${run.id}" has permissions that this credential lacks.`);
+  }
 }
 
 /** A user may always speak in their own run, as when the application started it for them. */

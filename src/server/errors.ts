@@ -39,8 +39,9 @@ function errorResponse(code: Code, message: string): Response {
 
 /** A fault or an outage goes to the log, since its message may name hosts, queries or files. */
 export function responseTo(error: unknown, logger: Pick<Logger, 'error'>): Response {
-  if (error instanceof Refusal || (isPerdureError(error) && error.code !== 'unavailable'))
+  if (error instanceof Refusal || (isPerdureError(error) && error.code !== 'unavailable')) {
     return errorResponse(error.code, error.message);
+  }
   logger.error({ err: error }, 'A request failed.');
   return isPerdureError(error) || isOutage(error)
     ? errorResponse('unavailable', 'A service that the server needs is down: try again shortly.')

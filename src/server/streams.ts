@@ -16,8 +16,9 @@ export class Streams {
     // Nobody would read or cancel the body of a reply to HEAD.
     if (response.status !== 200 || !response.body || request.method === 'HEAD') return response;
     const { limits, recheckEvery } = this.settings;
-    if ((this.counts.get(tenant) ?? 0) >= limits.openStreams)
+    if ((this.counts.get(tenant) ?? 0) >= limits.openStreams) {
       throw new Refusal('too_many', `The limit of ${limits.openStreams} open streams has been reached: close one.`);
+    }
 
     const ended = new AbortController();
     const end = (): void => ended.abort();

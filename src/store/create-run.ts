@@ -69,8 +69,9 @@ async function assertRoom(transaction: Queryable, tenant: string, limit: number)
     'select from perdure.runs where tenant = $1 and finished_at is null and parent is null offset $2 limit 1',
     [tenant, limit],
   );
-  if (beyond.length)
+  if (beyond.length) {
     throw new PerdureError('too_many', `The limit of ${limit} active runs has been reached: try again when one ends.`);
+  }
 }
 
 function digestOf({ agent, task, user, session, fork }: RunRequest): string {

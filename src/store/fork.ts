@@ -44,10 +44,12 @@ export async function createFork(
   const { step = state.lastStep, id = randomUUID() } = fork;
   const { session, parent, deadline: _deadline, inline: _inline, ...original } = state.request;
   if (parent) throw new PerdureError('conflict', 'A sub-agent cannot be forked: fork the run that called it.');
-  if (!state.limits && !state.result)
+  if (!state.limits && !state.result) {
     throw new PerdureError('conflict', 'The run has not begun: wait for it, or start another.');
-  if (step > state.lastStep)
+  }
+  if (step > state.lastStep) {
     throw new PerdureError('invalid', `The run has no step ${step}: its last is ${state.lastStep}.`);
+  }
   const open = [...state.openCalls].find((call) => stepOf(call.id) <= step);
   if (open) throw new PerdureError('conflict', `Call ${open.id} has not ended: wait for it, or fork an earlier step.`);
 
@@ -64,8 +66,9 @@ export async function createFork(
   const queue = fork.taskQueue ?? (isServedHere ? taskQueue : row.queue);
   const created = { key: keyOf(request), id, agent: request.agent, queue };
   const drafts: Draft[] = [{ type: 'run.forked', name: 'forked', body: { from: original.id, step } }];
-  if (fork.message)
+  if (fork.message) {
     drafts.push({ type: 'message.received', name: names.message(request.nonce), body: { content: fork.message } });
+  }
 
   await database.transaction(async (transaction) => {
     if (!(await createRun(transaction, { request, queue, origin: key, activeRuns: fork.activeRuns }))) return;

@@ -61,11 +61,12 @@ export async function settle(
   const refuse = (why: string): PerdureError =>
     new PerdureError('conflict', `The pending item "${settlement.id}" ${why}.`);
   const wait = isPendingId(settlement.id) && (await waitFor(database, { owner, id }, settlement));
-  if (!wait)
+  if (!wait) {
     throw new PerdureError(
       'not_found',
       `The run has no pending item "${settlement.id}" that can be ${settlement.outcome}.`,
     );
+  }
   if (wait.expiresAt && Date.parse(wait.expiresAt) <= Date.now()) throw refuse('has expired');
 
   const drafts: Draft[] = [

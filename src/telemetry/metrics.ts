@@ -50,9 +50,9 @@ export function createMetrics(callsInFlight: () => number): Metrics {
     if (type === 'agent.started' && !step) began.inc({ agent });
     else if (type === 'run.finished') ended.inc({ agent, status: body.result.status });
     else if (type === 'call.charged') cost.inc({ agent }, body.usage.cost ?? 0);
-    else if (type === 'model.failed')
+    else if (type === 'model.failed') {
       countModelCall({ agent, model: modelOfSlot(body.slot) ?? '' }, body.reason, body.usage);
-    else if (type === 'step.finished' || type === 'model.finished') {
+    } else if (type === 'step.finished' || type === 'model.finished') {
       countModelCall({ agent, model: body.model }, 'ok', body.usage);
       modelTime.observe({ agent, model: body.model }, body.durationMs / 1000);
     } else if (type === 'call.finished') {

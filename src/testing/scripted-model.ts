@@ -55,8 +55,9 @@ export function scriptedModel(
       requests.push(request);
       const position = positionOf(rest.messages, author);
       const step = typeof script === 'function' ? script : script[position];
-      if (step === undefined)
+      if (step === undefined) {
         throw new ModelError('invalid_request', `The script has no step ${position + 1}: add one.`);
+      }
 
       const reply = replyOf(typeof step === 'function' ? await step({ ...request, signal }) : step);
       for (const word of reply.text.split(/(?<=\s)/)) if (word) onText(word);

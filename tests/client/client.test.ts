@@ -76,10 +76,12 @@ test('runs are listed newest first, filtered and paged', async () => {
 
   expect(await titles()).toEqual(['Ask', 'Three', 'Two', 'One']);
   expect(await titles({ before: (await view.runs({ limit: 2 }))[1].cursor })).toEqual(['Two', 'One']);
-  for (const filter of [{ status: 'waiting' }, { user: 'u1' }, { session: 's' }])
+  for (const filter of [{ status: 'waiting' }, { user: 'u1' }, { session: 's' }]) {
     expect(await titles(filter)).toEqual(['Ask']);
-  for (const filter of [{ status: 'running' }, { agent: 'other' }, { tenant: 'other' }])
+  }
+  for (const filter of [{ status: 'running' }, { agent: 'other' }, { tenant: 'other' }]) {
     expect(await titles(filter)).toEqual([]);
+  }
   expect(await view.pending()).toMatchObject([{ id: '1.1', tool: 'refund', user: 'u1', agent: 'helper' }]);
   expect(await view.sessions()).toMatchObject([{ id: 's', runs: 1, user: 'u1' }]);
 });

@@ -132,8 +132,9 @@ test('a critic that the budget cannot bear pauses the run, and the same answer i
 
 test("a handoff changes instructions, tools and wire, and the session's next run goes to the new agent", async () => {
   const provider = await withProvider(({ instructions, results }) => {
-    if (instructions.startsWith('Sort'))
+    if (instructions.startsWith('Sort')) {
       return { calls: ['transfer_to_billing', 'classify'].map((name) => ({ name, args: {} })) };
+    }
     return results.length === 2 ? { calls: ['invoice', 'classify'].map((name) => ({ name, args: {} })) } : 'Billed.';
   });
   const billing = helper(provider.model({ wire: 'messages' }), {
@@ -210,8 +211,9 @@ test("after a handoff, later runs and forks keep the first agent's budget, and a
   const [session, budget] = [unique(), { cost: 0.5, steps: 4 }];
   const { run, start } = await runToEnd(helper(model, { handoffs: [billing], budget }), 'One', { session });
   const later = [await start('Two', { session }), await run.fork({ message: 'More' })];
-  for (const each of later)
+  for (const each of later) {
     expect([(await each.result()).answer, (await each.describe()).budget]).toEqual(['billing', budget]);
+  }
   expect((await (await later[1].fork({ step: 0, message: 'Stay' })).result()).answer).toBe('triage');
 });
 

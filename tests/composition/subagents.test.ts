@@ -113,8 +113,9 @@ test('cancelling the root reaches its sub-agents', async () => {
 
 test('depth is limited', async () => {
   let top = helper(scriptedModel(['bottom']), { name: 'level0' });
-  for (let level = 1; level <= 6; level++)
+  for (let level = 1; level <= 6; level++) {
     top = helper(delegating(['down'], top.name), { name: `level${level}`, tools: [subagent(top)] });
+  }
   expect((await runToEnd(top)).result.answer).toContain('nested only 5 deep');
 });
 

@@ -82,6 +82,7 @@ test.skipIf(!existsSync('../shared/datasets')).each([
 ])('reads all of %s, and each expected call has its tool', async (name, count) => {
   const cases = await loadCases(`../shared/datasets/${name}`);
   expect(cases).toHaveLength(count);
-  for (const { calls = [], tools } of cases)
+  for (const { calls = [], tools } of cases) {
     expect(tools.map((each) => each.name)).toEqual(expect.arrayContaining(calls.map(({ tool }) => tool)));
+  }
 });

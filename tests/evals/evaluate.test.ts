@@ -90,8 +90,9 @@ test.each([false, true])('nothing but a read acts for real unless live (%s)', as
   expect(statuses).toEqual(['ok', 'rejected', 'ok', write, write, 'timeout', 'ok', 'ok']);
   expect([...new Set(acted)].sort()).toEqual(live ? ['hook', 'httpGET', 'httpPOST', 'listed'] : ['httpGET']);
   expect(result.warnings).toHaveLength(live ? 2 : 4);
-  for (const table of ['facts', 'past_runs'])
+  for (const table of ['facts', 'past_runs']) {
     expect(await sql(`select from perdure.${table} where tenant = $1`, [tenant])).toHaveLength(Number(live));
+  }
 });
 
 test('onPending can stand in for a person', async () => {

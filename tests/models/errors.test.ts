@@ -42,8 +42,9 @@ describe.each(WIRES)('on %s', (wire) => {
       wire,
       FAULTS.map(([status, body]) => jsonOf(body, status)),
     );
-    for (const [, body, code] of FAULTS)
+    for (const [, body, code] of FAULTS) {
       expect(await failure(), JSON.stringify(body)).toMatchObject({ name: 'ModelError', code, billed: false });
+    }
     expect(server.requests).toHaveLength(FAULTS.length);
   });
 

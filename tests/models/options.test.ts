@@ -4,8 +4,9 @@ import { WIRES } from '../support/model-server.js';
 import { requestWith, serve, setUp } from './support.js';
 
 beforeEach(() => {
-  for (const vendor of ['OPENAI', 'ANTHROPIC'])
+  for (const vendor of ['OPENAI', 'ANTHROPIC']) {
     for (const name of ['API_KEY', 'BASE_URL']) vi.stubEnv(`${vendor}_${name}`, undefined);
+  }
 });
 afterEach(() => void vi.unstubAllEnvs());
 

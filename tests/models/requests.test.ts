@@ -186,8 +186,9 @@ describe.each(WIRES)('on %s', (wire) => {
     ];
     await generate({ tools, messages });
     const { raw } = server.requests[0] ?? {};
-    for (const mark of ['task', 'tool'])
+    for (const mark of ['task', 'tool']) {
       for (const sent of [base64(`${mark} image`), base64(`${mark} file`), `${mark} café`]) expect(raw).toContain(sent);
+    }
     expect(raw).toContain('cannot open: application/zip');
     expect(raw).not.toMatch(/\\ud83d|PNG/);
   });
@@ -239,8 +240,9 @@ describe('Claude', () => {
   test('thinks within a budget that fits the cap, and is then not forced', async () => {
     const options = { id: 'claude-haiku-4-5', reasoning: 'high' } as const;
     const { generate, server } = await setUp('messages', ['Done'], options);
-    for (const maxOutputTokens of [undefined, 4000, 1000])
+    for (const maxOutputTokens of [undefined, 4000, 1000]) {
       await generate({ tools, toolChoice: 'required', maxOutputTokens });
+    }
     expect(server.requests.map(({ body }) => body.thinking?.budget_tokens)).toEqual([12_000, 3000, undefined]);
     expect(server.rejected).toEqual([]);
   });

@@ -171,11 +171,12 @@ describe.skipIf(recordings().length === 0)('a run that is served', () => {
       if (wanted.error) return expect(result).toMatchObject({ reason: 'context_overflow' });
 
       const [step] = (await run.episode()).steps;
-      if (wanted.inputTokens)
+      if (wanted.inputTokens) {
         expect(step?.usage).toMatchObject({
           inputTokens: wanted.inputTokens,
           outputTokens: expectedOutputTokens(recording),
         });
+      }
       const finish = expectedFinish(recording);
       if (finish === 'refusal') return expect(result).toMatchObject({ status: 'failed', reason: 'refusal' });
       expect(step?.text).toBe(wanted.text);

@@ -44,8 +44,9 @@ test('every documented route refuses strangers, and hides what is not theirs', a
     for (const caller of foreign) {
       const { status, text } = await caller.send(method, target, body);
       if (template.includes('{id}')) expect(status, target).toBe(404);
-      else if (method === 'GET')
+      else if (method === 'GET') {
         expect([status, text]).toEqual([200, expect.not.stringMatching(`${id}|${session}|"day"`)]);
+      }
     }
   }
   for (const caller of foreign) {
@@ -55,8 +56,9 @@ test('every documented route refuses strangers, and hides what is not theirs', a
     expect(await statusOf(caller.get(`/sessions/${session}/messages?tenant=${tenant}&user=customer`))).toBe(404);
   }
   // The owner does see what the others did not, and nothing that they sent took effect.
-  for (const list of ['/runs', '/pending', `/sessions/${session}/messages`])
+  for (const list of ['/runs', '/pending', `/sessions/${session}/messages`]) {
     expect((await customer.get(list)).text).toContain(id);
+  }
   expect((await customer.get('/sessions')).text).toContain(session);
   expect((await customer.get('/costs')).text).toContain('"day"');
   expect((await customer.get(path)).body.status).toBe('waiting');
@@ -65,8 +67,9 @@ test('every documented route refuses strangers, and hides what is not theirs', a
 test('a customer answers a question, and settles nothing else', async () => {
   const path = await customer.started('refund pay ask_user', { pending: 3 });
   for (const id of ['1.1', '1.2']) {
-    for (const [action, more] of [['approve'], ['reject'], ['expire'], ['resolve', { output: 'paid' }]])
+    for (const [action, more] of [['approve'], ['reject'], ['expire'], ['resolve', { output: 'paid' }]]) {
       expect(await statusOf(customer.post(`${path}/${action}`, { id, ...more })), `${action} ${id}`).toBe(403);
+    }
   }
   expect(await statusOf(customer.post(`${path}/resolve`, { id: '2.1', output: 'early' }))).toBe(404);
   expect(await statusOf(customer.post(`${path}/resolve`, { id: '1.3', output: 'The red one.' }))).toBe(200);
@@ -99,13 +102,15 @@ test('tool data needs its right, on every route that reads', async () => {
   const children = `/runs?parent=${path.split('/').at(-1)}`;
   const revealing = [`${path}/events`, `${path}/episode`, child, `${child}/events`, `${child}/episode`, children];
   for (const target of revealing) expect((await auditor.get(target)).text, target).toContain(SECRET);
-  for (const target of [...revealing, path, '/runs', `/sessions/${session}/messages`])
+  for (const target of [...revealing, path, '/runs', `/sessions/${session}/messages`]) {
     for (const caller of [customer, manager]) expect((await caller.get(target)).text, target).not.toContain(SECRET);
+  }
 });
 
 test('tenant, user and permissions come from the credential, and a context needs its right', async () => {
-  for (const claim of [{ tenant: 'other' }, { user: 'other' }, { permissions: ['admin'] }])
+  for (const claim of [{ tenant: 'other' }, { user: 'other' }, { permissions: ['admin'] }]) {
     expect(await statusOf(customer.post('/runs', { agent: 'clerk', task: 'Hi', ...claim }))).toBe(400);
+  }
   expect(await statusOf(customer.post('/runs', { agent: 'clerk', task: 'Hi', context: null }))).toBe(403);
   expect(await statusOf(customer.post('/agent/chat', { agent: 'clerk', query: 'Hi', context: {} }))).toBe(403);
   expect(await statusOf(customer.post('/runs', { agent: 'clerk', task: 'Hi', id: 'order-7' }))).toBe(403);
@@ -231,8 +236,9 @@ describe('credentials', () => {
       new UnsecuredJWT(valid).encode(),
       'a.b.c',
     ];
-    for (const token of [...spoilt.map((claims) => sign(claims)), ...forged])
+    for (const token of [...spoilt.map((claims) => sign(claims)), ...forged]) {
       expect(await statusOf(me(token))).toBe(401);
+    }
 
     const cutOff = await withApi(stack.client, { jwt: { ...jwt, jwksUrl: `${jwt.jwksUrl}down` } });
     expect(await me(sign({}), cutOff)).toMatchObject({ status: 503, text: expect.not.stringContaining('127.0.0.1') });

@@ -129,8 +129,9 @@ describe('errors', () => {
       `before=${'9'.repeat(30)}`,
     ];
     for (const query of queries) expect((await caller.get(`/runs?${query}`)).status, query).toBe(400);
-    for (const path of ['/nothing', '/runs/%00', '/runs/%ff/events', '/runs?parent=%00'])
+    for (const path of ['/nothing', '/runs/%00', '/runs/%ff/events', '/runs?parent=%00']) {
       expect((await caller.get(path)).body.error.code, path).toBe('not_found');
+    }
     expect((await caller.post('/runs', { ...hello, agent: 'nobody' })).text).not.toContain(stack.taskQueue);
     expect((await caller.post('/runs', `\ufeff${JSON.stringify(hello)}`)).status).toBe(201);
   });

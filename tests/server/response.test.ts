@@ -88,8 +88,9 @@ describe('server-sent events', () => {
   let run;
   beforeAll(async () => {
     run = await stack.start('Refund me.', { tenant: 'acme', user: 'a' });
-    for await (const { type, pending } of run.events())
+    for await (const { type, pending } of run.events()) {
       if (type === 'run.waiting') await run.approve(pending.id, { input: { card: SECRET }, by: SECRET });
+    }
   });
 
   test('with toolData are the events, each under its seq', async () => {
@@ -132,8 +133,9 @@ describe('server-sent events', () => {
     const abort = new AbortController();
     const response = await waiting.toResponse(new Request('http://localhost', abort), { keepAlive: 10 });
     let comments = 0;
-    for await (const text of response.body.pipeThrough(new TextDecoderStream()))
+    for await (const text of response.body.pipeThrough(new TextDecoderStream())) {
       if (text.startsWith(':') && ++comments === 4) abort.abort();
+    }
     expect(comments).toBeGreaterThanOrEqual(4);
     await waiting.cancel();
   });

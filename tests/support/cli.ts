@@ -32,8 +32,9 @@ export function makeProject(
   onTestFinished(() => rmSync(folder, { recursive: true, force: true, maxRetries: 10 }));
   mkdirSync(join(folder, 'node_modules'));
   symlinkSync(ROOT, join(folder, 'node_modules/perdure'));
-  for (const name of ['zod', 'vitest'])
+  for (const name of ['zod', 'vitest']) {
     symlinkSync(join(ROOT, 'node_modules', name), join(folder, 'node_modules', name));
+  }
 
   function write(name: string, text: string | Uint8Array) {
     mkdirSync(dirname(join(folder, name)), { recursive: true });

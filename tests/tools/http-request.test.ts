@@ -132,9 +132,9 @@ test('pages, PDFs, images and JSON arrive readable', async () => {
 
 test('size is capped after decompression, and time is capped through slow bodies and slow parsing', async () => {
   const { host, url } = await serve((response, request) => {
-    if (request.url === '/bomb')
+    if (request.url === '/bomb') {
       response.writeHead(200, { 'content-encoding': 'gzip' }).end(gzipSync(Buffer.alloc(2e7, 'a')));
-    else if (request.url === '/deep') response.writeHead(200, { 'content-type': 'text/html' }).end('<b>'.repeat(3e6));
+    } else if (request.url === '/deep') response.writeHead(200, { 'content-type': 'text/html' }).end('<b>'.repeat(3e6));
     else response.write('and never the rest');
   });
   const tool = httpRequest({ allow: [host] });

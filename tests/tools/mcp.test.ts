@@ -68,8 +68,9 @@ test('tenants have their own sessions, and their headers stay out of outputs', a
     url: server.url,
     headers: ({ tenant }) => ({ authorization: `Bearer token-of-${tenant}` }),
   });
-  for (const tenant of ['acme', 'zeta', 'acme'])
+  for (const tenant of ['acme', 'zeta', 'acme']) {
     expect(await invoke(toolset, 'who', {}, { tenant })).toBe('who [redacted]');
+  }
   const sent = server.requests
     .filter(({ body }) => body.includes('tools/call'))
     .map(({ headers }) => headers.authorization);

@@ -60,8 +60,9 @@ describe.each(providers)('$provider', ({ provider, request, found, empty, errors
   });
 
   test('a bad key or a spent quota is an answer, and an outage is a fault', async () => {
-    for (const [status, reply, message] of errors)
+    for (const [status, reply, message] of errors) {
       await expect(search(status, reply)).rejects.toMatchObject(refusal(message));
+    }
     await expect(search(429, {})).rejects.toMatchObject(fault(/429/));
     await expect(search(200, '<html>')).rejects.toMatchObject(fault(/other than results/));
     await expect(search(401, `bad key ${KEY}`)).rejects.toMatchObject(refusal(/bad key \[redacted\]/));

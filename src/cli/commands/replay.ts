@@ -23,8 +23,9 @@ const SHOWN_LINES = 12;
 export async function runReplay(file: string | undefined, source: string | undefined, flags: Flags): Promise<void> {
   reserveStdout();
   if (flags.histories && file === undefined) return checkHistories(flags);
-  if (flags.histories || file === undefined || source === undefined)
+  if (flags.histories || file === undefined || source === undefined) {
     throw new PerdureError('invalid', 'Give a file of agents and a run, or --histories alone.');
+  }
 
   const { agents } = await loadAgents(file);
   const isFile = source.endsWith('.json') || statSync(source, { throwIfNoEntry: false })?.isFile();

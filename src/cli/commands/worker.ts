@@ -12,8 +12,9 @@ interface Flags extends Pick<WorkerOptions, 'concurrency' | 'retention' | 'drain
 
 /** Uses only the services that the environment names: production must not land on a development database. */
 export async function worker(file: string, { monitorPort: port, monitorHost: host, ...options }: Flags): Promise<void> {
-  if (host !== undefined && port === undefined)
+  if (host !== undefined && port === undefined) {
     throw new PerdureError('invalid', '--monitor-host needs --monitor-port.');
+  }
   const { agents } = await loadAgents(file);
   const interrupted = interruption();
   const running = await startWorker({ ...options, agents, monitor: port === undefined ? undefined : { port, host } });

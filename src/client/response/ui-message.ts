@@ -119,8 +119,9 @@ class UiMessage {
   private *wait({ pending }: StreamedEvent<'run.waiting'>): Generator<Chunk> {
     const { id, kind } = pending;
     this.waits.set(id, pending);
-    if (kind === 'approval' && this.openCalls.has(id))
+    if (kind === 'approval' && this.openCalls.has(id)) {
       yield { type: 'tool-approval-request', approvalId: id, toolCallId: this.toolPart(id).toolCallId };
+    }
     yield { type: 'data-pending', id, data: pending };
   }
 

@@ -74,9 +74,9 @@ export class Timeline {
     if (event.type === 'run.waiting') call.status = 'waiting';
     else if (event.type === 'call.failed') call.history.push(sentence('An attempt failed', event.message));
     else if (event.type === 'call.late') call.history.push('It reported back late: see the episode.');
-    else if (event.type === 'pending.settled')
+    else if (event.type === 'pending.settled') {
       call.history.push(event.by ? `${event.outcome} by ${event.by}` : event.outcome);
-    else if (event.type === 'call.started') {
+    } else if (event.type === 'call.started') {
       Object.assign(call, { status: 'running', input: event.input, isSubagent: event.child !== undefined });
       if (call.isSubagent) this.subagents.push(call);
     } else if (event.type === 'call.finished') {

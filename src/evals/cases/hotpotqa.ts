@@ -59,8 +59,9 @@ function bestOf(paragraphs: Paragraph[], query: string): Paragraph[] {
   }));
   for (const term of keyTermsOf(query)) {
     const holders = ranked.filter(({ fields }) => fields.some((terms) => terms.has(term)));
-    for (const holder of holders)
+    for (const holder of holders) {
       holder.score += rarity(holders.length, ranked.length) * holder.fields.filter((terms) => terms.has(term)).length;
+    }
   }
   return ranked
     .filter(({ score }) => score > 0)

@@ -14,8 +14,9 @@ export function toLoose(schema: JsonSchema): JsonSchema {
   const members = [anyOf, oneOf, allOf].flat().flatMap((member) => alternativesOf(member, root));
   const optionsByKey = new Map<string, Map<string, unknown>>();
   for (const { properties } of [plain, ...members]) {
-    for (const [key, option] of Object.entries(properties ?? {}))
+    for (const [key, option] of Object.entries(properties ?? {})) {
       optionsByKey.set(key, (optionsByKey.get(key) ?? new Map()).set(JSON.stringify(option), option));
+    }
   }
   const properties = [...optionsByKey].map(([key, options]) => {
     const distinct = [...options.values()];

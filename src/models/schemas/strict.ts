@@ -61,8 +61,9 @@ export class StrictSchemas {
     try {
       const strict = convert(root, { root, rules, counts });
       if (!rules.allowsRecursion && isRecursive(root, root)) return undefined;
-      if (Object.entries(rules.limits ?? {}).some(([key, most]) => counts[key as keyof Counts] > most))
+      if (Object.entries(rules.limits ?? {}).some(([key, most]) => counts[key as keyof Counts] > most)) {
         return undefined;
+      }
       this.#counts = counts;
       return strict;
     } catch (error) {

@@ -160,8 +160,9 @@ export function readCompletion({ choices, usage }: Completion): Reading {
 
 /** OpenRouter labels a cut-off call as finished, and only the upstream label tells. */
 function finishOf({ finish_reason: label, native_finish_reason: upstream }: Choice): ModelReply['finish'] {
-  if (/^(error|abort|network_error|insufficient_system_resource)$/.test(label ?? ''))
+  if (/^(error|abort|network_error|insufficient_system_resource)$/.test(label ?? '')) {
     throw new ProviderFault(`the reply ended with "${label}"`);
+  }
   const labels = `${label} ${upstream}`;
   if (/content_filter|refusal|safety|prohibited|recitation/i.test(labels)) return 'refusal';
   return /length|max_(output_)?tokens|context_window/i.test(labels) ? 'length' : 'stop';

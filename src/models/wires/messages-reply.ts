@@ -51,8 +51,9 @@ export function gatherMessage(onText: (text: string) => void): Gatherer {
       if (opened) blocks.set(index, opened);
       if (type === 'message_delta') ending = { ...ending, ...delta };
       const block = type === 'content_block_delta' && blocks.get(index);
-      if (block)
+      if (block) {
         for (const field of STREAMED_FIELDS) if (delta?.[field]) block[field] = (block[field] ?? '') + delta[field];
+      }
       const text = (delta ?? opened)?.text;
       if (text) onText(text);
       return type === 'message_stop';

@@ -61,8 +61,9 @@ export function gatherResponse(onText: (text: string) => void): Gatherer {
 
 export function readResponse(response: WholeResponse): Reading {
   const { status = 'completed', output, usage } = response;
-  if (!output || !['completed', 'done', 'incomplete'].includes(status))
+  if (!output || !['completed', 'done', 'incomplete'].includes(status)) {
     throw new ProviderFault(response.error ?? `the response is ${output ? status : 'empty'}`);
+  }
 
   const thoughts = output.filter(({ type }) => type === 'reasoning');
   // Nothing is stored, so reasoning that is only an id cannot be sent back, and then no item may name its own id.

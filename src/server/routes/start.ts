@@ -145,8 +145,9 @@ async function chooseAgent({ client }: Visit, asked: string | undefined): Promis
 /** A tenant's users share one space of ids. One who could choose an id could take another's, or learn that it exists. */
 function idFor({ caller, request }: Visit, { id, purpose }: { id?: string; purpose: unknown }): string | undefined {
   const key = parseOptions('Idempotency-Key', idempotencyKey, request.headers.get('idempotency-key') ?? undefined);
-  if (id !== undefined && caller.user !== undefined)
+  if (id !== undefined && caller.user !== undefined) {
     throw new Refusal('forbidden', "A user's credential cannot choose an id: send an Idempotency-Key instead.");
+  }
   if (id !== undefined || key === undefined) return id;
   return Buffer.from(digest([caller.tenant, caller.user, purpose, key]), 'base64url').toString('hex', 0, 16);
 }

@@ -87,16 +87,18 @@ function callDifference(tape: Tape, event: RunEvent<'call.started' | 'call.finis
     : undefined;
   if (event.type === 'call.started') {
     if (skippedApproval) return skippedApproval;
-    if (!start && recorded && !tape.wasInDoubt(id))
+    if (!start && recorded && !tape.wasInDoubt(id)) {
       return { kind: 'call', message: `${call} was refused as ${recorded}, and now runs.`, recorded };
+    }
     const isSameKind = !start || Boolean(start.body.child) === Boolean(event.child);
     return isSameKind ? undefined : { kind: 'call', message: `${call} has changed between a tool and a sub-agent.` };
   }
 
   // A call that ran both times has its recorded result, whatever the status.
   const hasRun = start && !tape.isAhead(start.name);
-  if (hasRun || tape.wasInDoubt(id) || (!start && (recorded ?? event.status) === event.status && !skippedApproval))
+  if (hasRun || tape.wasInDoubt(id) || (!start && (recorded ?? event.status) === event.status && !skippedApproval)) {
     return undefined;
+  }
   const message = `${call} is now refused as ${event.status}: ${Object(event.output).message}`;
   return { kind: 'call', message, recorded, now: event.status };
 }

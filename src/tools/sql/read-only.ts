@@ -34,8 +34,9 @@ const { BOOL, INT2, INT4, FLOAT4, FLOAT8 } = pg.types.builtins;
 /** All other types stay as Postgres writes them, since a JavaScript number or date would round or shift them. */
 function getTypeParser(type: number): (text: string) => Json {
   if (type === BOOL) return (text) => text === 't';
-  if ([INT2, INT4, FLOAT4, FLOAT8].includes(type))
+  if ([INT2, INT4, FLOAT4, FLOAT8].includes(type)) {
     return (text) => (Number.isFinite(Number(text)) ? Number(text) : text);
+  }
   return (text) => text;
 }
 

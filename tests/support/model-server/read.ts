@@ -31,8 +31,9 @@ export function blocksOf({ content }: WireBody): WireBody[] {
 
 const READERS: Record<Wire, (entry: WireBody) => Item[]> = {
   responses(item) {
-    if (item.type === 'function_call')
+    if (item.type === 'function_call') {
       return [{ kind: 'call', id: item.call_id, name: item.name, args: item.arguments }];
+    }
     if (item.type === 'function_call_output') return [{ kind: 'result', id: item.call_id, text: textOf(item.output) }];
     return item.role ? [{ kind: item.role, text: textOf(item.content) }] : [];
   },

@@ -48,13 +48,15 @@ function* toolViolations(wire: Wire, body: WireBody): Generator<string> {
   if (forced && !names.includes(forced)) yield `tool_choice names the unknown tool "${forced}".`;
   for (const { name, parameters } of tools) {
     if (!NAME.test(name)) yield `The tool name "${name}" is malformed.`;
-    if (parameters?.type !== 'object' || ['anyOf', 'oneOf', 'allOf'].some((keyword) => keyword in parameters))
+    if (parameters?.type !== 'object' || ['anyOf', 'oneOf', 'allOf'].some((keyword) => keyword in parameters)) {
       yield `The schema of ${name} is not a plain object.`;
+    }
   }
   if (wire === 'messages') return;
   const answer = body.text?.format ?? body.response_format?.json_schema;
-  for (const { name, strict, parameters } of [...tools, { ...answer, parameters: answer?.schema }])
+  for (const { name, strict, parameters } of [...tools, { ...answer, parameters: answer?.schema }]) {
     if (strict && (parameters.type !== 'object' || !isStrict(parameters))) yield `The schema of ${name} is not strict.`;
+  }
 }
 
 function isStrict(schema: WireBody): boolean {
@@ -95,8 +97,9 @@ function* messagesViolations(body: WireBody): Generator<string> {
     if (blocks.some(({ type, signature }) => type === 'thinking' && !signature)) yield 'Thinking needs its signature.';
     if (!body.tools?.length && blocks.some(({ type }) => type === 'tool_use')) yield 'tool_use blocks need tools.';
     const answered = blocksOf(body.messages[index + 1] ?? { content: [] }).map((block) => block.tool_use_id);
-    for (const { type, id } of blocks)
+    for (const { type, id } of blocks) {
       if (type === 'tool_use' && !answered.includes(id)) yield `The next message has no result for ${id}.`;
+    }
   }
 }
 
