@@ -1,16 +1,12 @@
-import { excerpt } from '../protocol/content.js';
+import { asText, excerpt } from '../protocol/content.js';
 import type { CallStatus, Pending, PlanStep, Status } from '../protocol/run.js';
-import type { Usage } from '../protocol/usage.js';
+import { formatCost, type Usage } from '../protocol/usage.js';
 import { type Span, styled } from './terminal.js';
 
 const EXCERPT_LENGTH = 160;
 
 export function formatCount(count: number, noun: string): string {
   return `${count.toLocaleString('en-US')} ${noun}${count === 1 ? '' : 's'}`;
-}
-
-export function formatCost(usd: number): string {
-  return `$${usd.toFixed(usd >= 1 || usd === 0 ? 2 : 4)}`;
 }
 
 export function formatDuration(ms: number): string {
@@ -33,7 +29,7 @@ export function formatValue(value: unknown): string {
 }
 
 export function formatBriefly(value: unknown): string {
-  return excerpt(typeof value === 'string' ? value : JSON.stringify(value ?? null), EXCERPT_LENGTH);
+  return excerpt(asText(value ?? null), EXCERPT_LENGTH);
 }
 
 export function formatStatus(status: Status): Span {

@@ -1,4 +1,6 @@
 // An eval's figures in words, for the terminal and the report alike.
+
+import { formatCost } from '../protocol/usage.js';
 import type { Comparison } from './compare.js';
 import type { EvalResult, Metrics } from './result.js';
 
@@ -12,10 +14,6 @@ export interface Figure {
 
 export function percent(share: number): string {
   return `${(share * 100).toFixed(1)}%`;
-}
-
-export function dollars(usd: number): string {
-  return `$${usd.toFixed(usd >= 1 || usd === 0 ? 2 : 4)}`;
 }
 
 export function seconds(ms: number): string {
@@ -46,7 +44,7 @@ export function figuresOf(result: EvalResult, comparison?: Comparison): Figure[]
     ...figure('Mean output tokens', (each) => each.meanOutputTokens, decimal),
     ...figure('Tool-call accuracy', (each) => each.toolCallAccuracy, percent),
     ...figure('Valid calls', (each) => each.validCallRate, percent),
-    ...figure('Cost', (each) => each.cost, dollars),
+    ...figure('Cost', (each) => each.cost, formatCost),
     ...figure('Latency, median', (each) => each.latencyMs.p50, seconds),
     ...figure('Latency, 95th percentile', (each) => each.latencyMs.p95, seconds),
   ];

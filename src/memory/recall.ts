@@ -1,5 +1,5 @@
 import { DENSE_BYTES_PER_TOKEN } from '../context/size.js';
-import { excerpt } from '../protocol/content.js';
+import { asText, excerpt } from '../protocol/content.js';
 import type { EpisodeOptions, MemoryOptions } from '../protocol/memory.js';
 import type { RunInfo } from '../protocol/run.js';
 import type { Database } from '../store/database.js';
@@ -99,7 +99,7 @@ async function versionsOf(database: Database, past: PastRun): Promise<string[]> 
 }
 
 function brief(value: unknown, length: number): string {
-  return excerpt(typeof value === 'string' ? value : JSON.stringify(value), length);
+  return excerpt(asText(value), length);
 }
 
 /** One line of JSON, in which no stored text can close the `<memory>` element. */

@@ -59,7 +59,7 @@ function isPart(value: unknown): boolean {
 /** A tool's output as a model reads it. */
 export function partsOf(output: Json): Part[] {
   if (isParts(output)) return output;
-  return textParts(typeof output === 'string' ? output : JSON.stringify(output));
+  return textParts(asText(output));
 }
 
 /** A call's arguments, or `undefined` if they are not JSON. Providers send nothing, or `null`, for no arguments. */
@@ -69,4 +69,9 @@ export function parseArguments(text: string): Json | undefined {
   } catch {
     return undefined;
   }
+}
+
+/** Text as it is, and anything else as JSON. */
+export function asText(value: unknown): string {
+  return typeof value === 'string' ? value : JSON.stringify(value);
 }

@@ -24,3 +24,7 @@ export function addUsage(total: Usage, more: Partial<Usage> = {}): Usage {
   for (const field of Object.keys(NO_USAGE) as (keyof Usage)[]) sum[field] += more[field] ?? 0;
   return sum;
 }
+
+export function formatCost(usd: number): string {
+  return `$${usd.toFixed(usd >= 1 || usd === 0 ? 2 : 4)}`;
+}

@@ -1,5 +1,5 @@
 import type { Limit } from '../protocol/budget.js';
-import { type Json, parseArguments } from '../protocol/content.js';
+import { asText, type Json, parseArguments } from '../protocol/content.js';
 import { stepOf } from '../protocol/ids.js';
 import { type Bodies, type Draft, names } from '../protocol/journal.js';
 import type { CallStatus } from '../protocol/run.js';
@@ -50,8 +50,5 @@ export function signatureOf(tool: string, args: string, output: Json): string {
     const loose = text.toLowerCase().replace(/\s+/g, '');
     return (/^[[{]/.test(loose) ? parseArguments(loose) : undefined) ?? loose;
   };
-  return digest([tool, loosen(args), loosen(typeof output === 'string' ? output : JSON.stringify(output))]).slice(
-    0,
-    12,
-  );
+  return digest([tool, loosen(args), loosen(asText(output))]).slice(0, 12);
 }

@@ -1,6 +1,6 @@
 // What spans say, in the words of OpenTelemetry's GenAI conventions where they have any.
 import type { Attributes } from '@opentelemetry/api';
-import { type Json, textOf } from '../protocol/content.js';
+import { asText, type Json, textOf } from '../protocol/content.js';
 import type { Bodies } from '../protocol/journal.js';
 import type { RunResult } from '../protocol/run.js';
 import type { Usage } from '../protocol/usage.js';
@@ -28,8 +28,6 @@ export function usageAttributes({ inputTokens, outputTokens, cachedTokens, cost 
 export function toolNameOf({ calls }: RunState, { id, tool }: Bodies['call.finished']): string {
   return calls.get(id)?.setup.tools.some(({ name }) => name === tool) ? tool : '(unknown tool)';
 }
-
-const asText = (value: unknown): string => (typeof value === 'string' ? value : JSON.stringify(value));
 
 export function callContent(input: Json | undefined, output: Json): Attributes {
   return { 'gen_ai.tool.call.arguments': asText(input), 'gen_ai.tool.call.result': asText(output) };

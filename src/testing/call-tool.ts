@@ -5,7 +5,7 @@ import { abortAt, untilAborted } from '../../activities/shared/timing.js';
 import { type Agent, agentOption } from '../agent/agent.js';
 import { type Dispatched, dispatch } from '../agent/dispatch.js';
 import type { Call } from '../agent/tool.js';
-import type { Json } from '../protocol/content.js';
+import { asText, type Json } from '../protocol/content.js';
 import { labelOption, parseOptions } from '../protocol/options.js';
 import type { CallStatus, RunInfo, StartOptions } from '../protocol/run.js';
 import { type CallResult, failure } from '../store/call-result.js';
@@ -46,7 +46,7 @@ export async function callTool(
   const toolsets = agent.tools.some((tool) => tool.name === name) ? [] : agent.toolsets;
   try {
     const tools = [...agent.tools, ...(await Promise.all(toolsets.map((toolset) => toolset.list(run)))).flat()];
-    const text = typeof json === 'string' ? json : JSON.stringify(json);
+    const text = asText(json);
     const dispatched = await dispatch(tools, run.permissions, { tool: name, arguments: text });
     const result =
       'status' in dispatched ? failure(dispatched.status, dispatched.message) : await attempt(dispatched, run);

@@ -1,4 +1,4 @@
-import { textOf } from '../protocol/content.js';
+import { asText, textOf } from '../protocol/content.js';
 import { type Message, type Model, ModelError, type ModelReply, type ModelRequest } from '../protocol/model.js';
 import { digest } from '../store/encoding.js';
 
@@ -90,7 +90,7 @@ function replyOf(scripted: ScriptedReply): ModelReply {
     return {
       id: '',
       name: call.tool ?? call.name ?? '',
-      arguments: typeof input === 'string' ? input : JSON.stringify(input),
+      arguments: asText(input),
     };
   });
   return { ...rest, text, calls: asked, finish };

@@ -1,6 +1,7 @@
 import { excerpt } from '../../protocol/content.js';
+import { formatCost } from '../../protocol/usage.js';
 import type { RunFilter } from '../../store/runs.js';
-import { formatCost, formatStatus } from '../format.js';
+import { formatStatus } from '../format.js';
 import { withClient } from '../services.js';
 import { printJson, printTable, stderr } from '../terminal.js';
 

@@ -1,11 +1,11 @@
 import type { Run, TraceRecord } from '../../client/index.js';
 import { textOf } from '../../protocol/content.js';
 import { type Episode, isFinal, type RunDescription } from '../../protocol/run.js';
+import { formatCost } from '../../protocol/usage.js';
 import { FAILURE } from '../exit.js';
 import {
   callLine,
   formatBriefly,
-  formatCost,
   formatDuration,
   formatPlan,
   formatStatus,

@@ -1,3 +1,4 @@
+import { asText } from '../../protocol/content.js';
 import type { ModelReply } from '../../protocol/model.js';
 import { ProviderFault } from '../errors.js';
 import { type Fields, parseFields, unlessEmpty } from '../json.js';
@@ -169,8 +170,7 @@ function finishOf({ finish_reason: label, native_finish_reason: upstream }: Choi
 }
 
 function argumentsOf(call: ToolCall): string {
-  const value = call.function?.arguments ?? '';
-  return typeof value === 'string' ? value : JSON.stringify(value);
+  return asText(call.function?.arguments ?? '');
 }
 
 function visibleText(content: Content): string {
