@@ -1,23 +1,21 @@
 // Compiles the package, then bundles the workflow so that no worker has to run webpack.
 import { execSync } from 'node:child_process';
-import { chmodSync, existsSync, rmSync, writeFileSync } from 'node:fs';
+import { chmodSync, rmSync, writeFileSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { bundleWorkflowCode, DefaultLogger } from '@temporalio/worker';
 import { build } from 'vite';
 
 rmSync('dist', { recursive: true, force: true });
 execSync('tsc', { stdio: 'inherit' });
-if (existsSync('dist/src/cli/main.js')) chmodSync('dist/src/cli/main.js', 0o755);
+chmodSync('dist/src/cli/main.js', 0o755);
 
-if (existsSync('dist/workflows/prebuilt.js')) {
-  const workflowsPath = resolve('dist/workflows/prebuilt.js');
-  const { code } = await bundleWorkflowCode({
-    workflowsPath,
-    preloadModules: [workflowsPath],
-    logger: new DefaultLogger('ERROR'),
-  });
-  writeFileSync('dist/workflow-bundle.js', code);
-}
+const workflowsPath = resolve('dist/workflows/prebuilt.js');
+const { code } = await bundleWorkflowCode({
+  workflowsPath,
+  preloadModules: [workflowsPath],
+  logger: new DefaultLogger('ERROR'),
+});
+writeFileSync('dist/workflow-bundle.js', code);
 
 // The console's files have fixed names, since the server names each one that it serves.
 await build({

@@ -19,7 +19,7 @@ export function taskOf(job: Job): string {
   return `job=${JSON.stringify(job)}`;
 }
 
-export function jobOf({ items }: Turn): Job {
+function jobOf({ items }: Turn): Job {
   const texts = items.map((item) => (item.kind === 'user' ? item.text : ''));
   const task = texts.findLast((text) => text.includes('job=')) ?? '';
   return JSON.parse(/job=(.*)/.exec(task)?.[1] ?? '');

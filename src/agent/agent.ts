@@ -31,14 +31,14 @@ export interface Notice<Context = unknown> {
   idempotencyKey: string;
 }
 
-export interface PlanningOptions {
+interface PlanningOptions {
   /** Writes the first plan. Default: the agent's model. */
   model?: Model;
   /** Whether a person must approve each plan. They may edit it. */
   approval?: boolean;
 }
 
-export interface LoopGuardOptions {
+interface LoopGuardOptions {
   /** Ends the run at this many identical calls with identical results. Default: 5. */
   repeats?: number;
   /** Ends the run at this many failures in a row of one tool. Default: only warn, at 3. */

@@ -6,7 +6,7 @@ import { closeObjects } from './close-objects.js';
 
 export type SchemaSource = z.ZodType | JsonSchema;
 
-export type Checked<Value> = { ok: true; value: Value } | { ok: false; problem: string };
+type Checked<Value> = { ok: true; value: Value } | { ok: false; problem: string };
 
 /** A zod schema or a JSON Schema, as the model sees it and as we enforce it. */
 export interface Schema<Value = unknown> {

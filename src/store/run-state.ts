@@ -229,6 +229,6 @@ export class RunState {
   }
 }
 
-export function limitsOf(request: RunRequest, setup: Setup, extensions: Limits[]): Limits {
+function limitsOf(request: RunRequest, setup: Setup, extensions: Limits[]): Limits {
   return extensions.reduce(extendLimits, tighterLimits({ ...setup.budget, ...request.budget }, request.parent?.share));
 }

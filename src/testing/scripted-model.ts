@@ -2,7 +2,7 @@ import { asText, textOf } from '../protocol/content.js';
 import { type Message, type Model, ModelError, type ModelReply, type ModelRequest } from '../protocol/model.js';
 import { digest } from '../store/encoding.js';
 
-export interface ScriptedCall {
+interface ScriptedCall {
   tool?: string;
   input?: unknown;
   /** Other names for the two above. A string of arguments is sent as it is, so it can be malformed. */

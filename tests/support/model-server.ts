@@ -8,7 +8,7 @@ import { type Item, outputCap, readItems, readTools, type Wire, type WireBody } 
 import { findViolation } from './model-server/rules.js';
 import { type Answer, countTokens, type Tokens, writeAnswer } from './model-server/write.js';
 
-export type { Item, Wire };
+export type { Wire };
 
 export const WIRES: readonly Wire[] = ['responses', 'chat', 'messages'];
 
@@ -37,7 +37,7 @@ export interface Turn {
   signal: AbortSignal;
 }
 
-export interface Delivery {
+interface Delivery {
   /** Streams word by word, with this pause before each event. */
   delayMs?: number;
   /** Halfway through the reply: go silent, drop the connection, or close it as if all had been sent. */
