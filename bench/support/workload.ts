@@ -1,6 +1,5 @@
 // The one workload: `steps` rounds of a model call and a lookup that returns `size` bytes, then an answer.
 import { randomUUID } from 'node:crypto';
-import { writeAnswer } from '../../tests/support/model-server/write.js';
 import { type ModelServer, type Reply, startModelServer, type Turn } from '../../tests/support/model-server.js';
 
 export interface Job {
@@ -41,18 +40,9 @@ export function work(turn: Turn): Reply {
 
 /** The tests' strict stand-in for a provider, with no delay and no memory of past requests. */
 export async function startModel(policy: (turn: Turn) => Reply | Promise<Reply> = work): Promise<ModelServer> {
-  const server = await startModelServer(async (turn) => {
+  const server = await startModelServer((turn) => {
     server.requests.length = 0;
-    const reply = await policy(turn);
-    return typeof reply === 'string' && !turn.body.stream ? annotated(reply) : reply;
+    return policy(turn);
   });
   return server;
-}
-
-/** LangChain needs the `annotations` that OpenAI sends with every text. */
-function annotated(text: string): Reply {
-  const request = { wire: 'responses', inputTokens: 1, maxOutputTokens: undefined, wordByWord: false } as const;
-  const { whole } = writeAnswer({ text }, request);
-  whole.output[0].content[0].annotations = [];
-  return { raw: { status: 200, headers: { 'content-type': 'application/json' }, body: JSON.stringify(whole) } };
 }

@@ -65,7 +65,8 @@ export function writeAnswer(
 const WRITERS = { responses: writeResponses, chat: writeChat, messages: writeMessages };
 
 function writeResponses({ text, calls, reasoning, finish, usage, split }: Draft): Written {
-  const part = finish === 'refusal' ? { type: 'refusal', refusal: text } : { type: 'output_text', text };
+  const part =
+    finish === 'refusal' ? { type: 'refusal', refusal: text } : { type: 'output_text', text, annotations: [] };
   const summary = [{ type: 'summary_text', text: reasoning }];
   const output: WireBody[] = [
     reasoning && { type: 'reasoning', id: newId('rs'), summary, encrypted_content: `signed:${reasoning}` },
