@@ -22,7 +22,15 @@ import { launchSystem, SYSTEMS, type SystemName } from './support/system.js';
 const COMPARED = { latency, throughput, long, longer };
 const CASES: Record<string, Case> = {
   ...COMPARED,
-  ...{ resume, 'start-up': startUp, text, features, commands, endurance, 'in-flight': inFlight, soak, waiting },
+  resume,
+  'start-up': startUp,
+  text,
+  features,
+  commands,
+  endurance,
+  'in-flight': inFlight,
+  soak,
+  waiting,
 };
 
 const list = (flags: string, description: string, choices: object): Option =>

@@ -144,7 +144,11 @@ try {
   const unknown = audits.flatMap((each) => each.unknown);
   const faults = [...audits.flatMap((each) => each.faults), ...world.provider.rejected];
   const figures = {
-    ...{ seed, runs, kills, restartsOfEachServer: restarts, seconds: Math.round((Date.now() - began) / 1000) },
+    seed,
+    runs,
+    kills,
+    restartsOfEachServer: restarts,
+    seconds: Math.round((Date.now() - began) / 1000),
     completed: (await Promise.all(errands.map(({ run }) => run.describe()))).filter(
       ({ status }) => status === 'completed',
     ).length,

@@ -130,8 +130,13 @@ function sweep(title: string, probes: ((probe: Probe) => Promise<Figures>)[]): C
 }
 
 export const features = sweep('the SDK, in ms', [
-  ...[starting, finishedRun, waitingRun],
-  ...[sessions, subagents, largeOutput, listing],
+  starting,
+  finishedRun,
+  waitingRun,
+  sessions,
+  subagents,
+  largeOutput,
+  listing,
 ]);
 
 export const commands = sweep('the command, in ms', [commandLine]);

@@ -43,7 +43,13 @@ const scheduleOptions = z.strictObject({
   cron: z.string().min(1),
   timeZone: z.string().min(1).optional(),
   deadline: durationOption.optional(),
-  ...{ agent: given, task: given, tenant: given, user: given, permissions: given, context: given, budget: given },
+  agent: given,
+  task: given,
+  tenant: given,
+  user: given,
+  permissions: given,
+  context: given,
+  budget: given,
 });
 
 /** Creates the schedule, or replaces the one with this id. */

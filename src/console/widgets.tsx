@@ -26,8 +26,16 @@ export function Icon({ name }: { name: IconName }): VNode {
 }
 
 const TONES: Record<string, string> = {
-  ...{ completed: 'good', ok: 'good', done: 'good', running: 'busy', waiting: 'attention' },
-  ...{ queued: 'plain', cancelled: 'plain', todo: 'plain', skipped: 'plain', rejected: 'plain' },
+  completed: 'good',
+  ok: 'good',
+  done: 'good',
+  running: 'busy',
+  waiting: 'attention',
+  queued: 'plain',
+  cancelled: 'plain',
+  todo: 'plain',
+  skipped: 'plain',
+  rejected: 'plain',
 };
 
 /** The status of a run, a call or a plan's step. */

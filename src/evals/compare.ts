@@ -26,8 +26,14 @@ export interface Comparison {
 const figure = z.number().nullable();
 
 const resultSchema = z.looseObject({
-  ...{ completionRate: z.number(), meanScore: figure, meanSteps: figure, cost: figure },
-  ...{ meanInputTokens: figure, meanOutputTokens: figure, toolCallAccuracy: figure, validCallRate: figure },
+  completionRate: z.number(),
+  meanScore: figure,
+  meanSteps: figure,
+  cost: figure,
+  meanInputTokens: figure,
+  meanOutputTokens: figure,
+  toolCallAccuracy: figure,
+  validCallRate: figure,
   latencyMs: z.looseObject({ p50: figure, p95: figure }),
   passK: z.record(z.string(), z.number()),
   results: z.array(z.looseObject({ id: z.string(), passed: z.boolean(), status: z.string() })),

@@ -59,7 +59,14 @@ export async function runTrial(arena: Arena, planned: Planned): Promise<Trial> {
   const isRight = given ? given.score >= settings.threshold : accuracy === 1;
   return {
     ...unfinished(planned),
-    ...{ runId: run.id, status, reason, answer, usage, durationMs, callAccuracy: accuracy, steps: stepsOf(episode) },
+    runId: run.id,
+    status,
+    reason,
+    answer,
+    usage,
+    durationMs,
+    callAccuracy: accuracy,
+    steps: stepsOf(episode),
     ...(given ?? { score: accuracy ?? 0 }),
     passed: status === 'completed' && isRight,
   };
@@ -173,7 +180,11 @@ function stepsOf({ steps }: Episode): TrialStep[] {
     agent,
     text,
     calls: calls.map(({ id, tool, input, status, durationMs, output }) => ({
-      ...{ id, tool, input, status, durationMs },
+      id,
+      tool,
+      input,
+      status,
+      durationMs,
       output: shown(output),
     })),
   }));

@@ -56,8 +56,20 @@ export interface ModelOptions extends ConnectionOptions {
 
 /** Setting one of these would break the transcript, or lift a cap that a budget relies on. */
 const OWN_FIELDS = [
-  ...['model', 'input', 'messages', 'instructions', 'system', 'previous_response_id', 'conversation', 'tool_choice'],
-  ...['stream', 'background', 'n', 'max_tokens', 'max_completion_tokens', 'max_output_tokens'],
+  'model',
+  'input',
+  'messages',
+  'instructions',
+  'system',
+  'previous_response_id',
+  'conversation',
+  'tool_choice',
+  'stream',
+  'background',
+  'n',
+  'max_tokens',
+  'max_completion_tokens',
+  'max_output_tokens',
 ];
 
 const LONGEST_TIMER_MS = 2 ** 31 - 1;

@@ -125,7 +125,11 @@ const call = z.object({
   tool: text,
   status: text.optional(),
   durationMs: z.number(),
-  ...{ input: toolData, output: toolData, lateOutput: toolData, by: text.optional(), child: text.optional() },
+  input: toolData,
+  output: toolData,
+  lateOutput: toolData,
+  by: text.optional(),
+  child: text.optional(),
 } satisfies FieldsOf<sdk.EpisodeCall>);
 
 const step = z.object({

@@ -32,7 +32,15 @@ export async function createRun(database: Queryable, creation: Creation): Promis
   const { request, queue, key = keyOf(request), origin, knownAgent = false } = creation;
   const { id, tenant = '', user = '', agent, task, session, parent } = request;
   const row = {
-    ...{ key, tenant, id, user_id: user, session, agent, queue, parent: parent?.key, root: parent?.root ?? key },
+    key,
+    tenant,
+    id,
+    user_id: user,
+    session,
+    agent,
+    queue,
+    parent: parent?.key,
+    root: parent?.root ?? key,
     lineage: session === undefined ? key : lineageOfSession(request),
     digest: digestOf(request),
     title: excerpt(textOf(task), TITLE_LENGTH),

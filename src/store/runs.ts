@@ -84,6 +84,7 @@ export interface RunFilter extends Scope {
 export async function listRuns(database: Queryable, filter: RunFilter): Promise<RunSummary[]> {
   const { agent, session, parent, before, limit = 100 } = filter;
   const statuses = filter.status && [filter.status].flat();
+  const storedStatuses = statuses?.map((status) => (status === 'waiting' ? 'running' : status));
   const rows = await database.query<{ summary: RunSummary }>(
     `select ${SUMMARY} as summary from perdure.runs r where key in (
        select key from perdure.runs r
@@ -94,11 +95,7 @@ export async function listRuns(database: Queryable, filter: RunFilter): Promise<
          and ($7::text[] is null or status = any($8) and perdure.status(r) = any($7))
        order by ordinal desc limit $9)
      order by ordinal desc`,
-    [
-      ...scopeValues(filter),
-      ...[agent, session, parent, before, statuses],
-      ...[statuses?.map((status) => (status === 'waiting' ? 'running' : status)), limit],
-    ],
+    [...scopeValues(filter), agent, session, parent, before, statuses, storedStatuses, limit],
   );
   return rows.map(({ summary }) => summary);
 }

@@ -63,7 +63,13 @@ async function attempt(dispatched: Dispatched, run: RunInfo): Promise<CallResult
   const { signal, clear } = abortAt(new AbortController().signal, Date.now() + tool.timeout);
   let isDeferred = false;
   const call: Call = {
-    ...{ id: CALL_ID, runId: run.id, tenant: run.tenant, user: run.user, context: run.context, run, signal },
+    id: CALL_ID,
+    runId: run.id,
+    tenant: run.tenant,
+    user: run.user,
+    context: run.context,
+    run,
+    signal,
     idempotencyKey: randomUUID(),
     charge: () => {},
     defer: () => {

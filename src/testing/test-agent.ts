@@ -33,8 +33,15 @@ const testOptions = z.strictObject({
   models: z.record(z.string(), standIn).default({}),
   tools: stubsOption.prefault({}),
   stubs: stubsOption.prefault({}),
-  ...{ id: passedOn, session: passedOn, ifBusy: passedOn, tenant: passedOn, user: passedOn },
-  ...{ permissions: passedOn, context: passedOn, budget: passedOn, deadline: passedOn },
+  id: passedOn,
+  session: passedOn,
+  ifBusy: passedOn,
+  tenant: passedOn,
+  user: passedOn,
+  permissions: passedOn,
+  context: passedOn,
+  budget: passedOn,
+  deadline: passedOn,
 });
 
 /** Runs one task on the real workflow, and gives its result with its episode and calls. */

@@ -69,7 +69,13 @@ export async function startWorker(options: WorkerOptions): Promise<Worker> {
   const beating = new Set<Context>();
   const environment: Environment = {
     ...services,
-    ...{ database, agents, logger, previews, stepsPerHistory, startedAt: Date.now(), indexed: false },
+    database,
+    agents,
+    logger,
+    previews,
+    stepsPerHistory,
+    startedAt: Date.now(),
+    indexed: false,
     memoryTools: memoryToolsOf(agents, database),
     runs: new ActiveRuns(database),
     claims: new Claims(database),

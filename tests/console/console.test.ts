@@ -227,7 +227,9 @@ describe.skipIf(lacks('chromium'))('the console', () => {
     const run = await client.start('clerk', 'refund');
     await pendingOf(run);
     const drafts = Array.from({ length: 1999 }, (_, index) => index + 2).map((step) => ({
-      ...{ type: 'step.finished', name: `step:${step}`, step },
+      type: 'step.finished',
+      name: `step:${step}`,
+      step,
       body: {
         agent: 'clerk',
         model: 'm',

@@ -63,7 +63,9 @@ test('reads GAIA, with its attachments', async () => {
 
 test('reads ToolBench, whose APIs become tools', async () => {
   const api = {
-    ...{ tool_name: 'Tide Times', api_name: 'Get/Port', template_response: { high: 'str' } },
+    tool_name: 'Tide Times',
+    api_name: 'Get/Port',
+    template_response: { high: 'str' },
     required_parameters: [{ name: 'port', type: 'STRING' }],
     optional_parameters: [{ name: 'days', type: 'NUMBER' }],
   };

@@ -75,7 +75,11 @@ test.each([false, true])('nothing but a read acts for real unless live (%s)', as
     sleep(),
   ];
   const calls = calling(
-    ...['stubbed', 'guarded', ['http', { method: 'GET' }], ['http', { method: 'POST' }], 'listed'],
+    'stubbed',
+    'guarded',
+    ['http', { method: 'GET' }],
+    ['http', { method: 'POST' }],
+    'listed',
     ['ask_user', { question: 'Well?' }],
     ['sleep', { seconds: 3600 }],
     ['remember_fact', { entity: 'ada', key: 'mood', value: 'calm' }],

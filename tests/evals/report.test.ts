@@ -11,8 +11,17 @@ const MARKUP = `"'></title></pre><img src=x onerror="document.title='run'"><scri
 function resultOf(...passes) {
   const call = { id: '1.1', tool: MARKUP, input: { MARKUP }, status: 'ok', output: MARKUP, durationMs: 1 };
   const results = passes.map((passed, index) => ({
-    ...{ id: `${MARKUP}${index}`, trial: 1, task: MARKUP, expected: MARKUP, answer: MARKUP, note: MARKUP },
-    ...{ status: 'completed', passed, score: Number(passed), usage: NO_USAGE, durationMs: 5 },
+    id: `${MARKUP}${index}`,
+    trial: 1,
+    task: MARKUP,
+    expected: MARKUP,
+    answer: MARKUP,
+    note: MARKUP,
+    status: 'completed',
+    passed,
+    score: Number(passed),
+    usage: NO_USAGE,
+    durationMs: 5,
     steps: [{ step: 1, agent: MARKUP, text: MARKUP, calls: [call] }],
   }));
   return { ...metricsOf(results), id: 'id', agent: MARKUP, model: MARKUP, warnings: [MARKUP], results };

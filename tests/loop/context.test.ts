@@ -64,8 +64,16 @@ test('odd values never wedge a run', async () => {
 
   expect(result.answer).toBe('Done \0\ud83d');
   expect(calls.map(({ output }) => output)).toEqual([
-    ...['a\0b', 'half \ud83d', null, { big: '1180591620717411303424' }, '1970-01-01T00:00:00.000Z'],
-    ...[{ name: 'loop', self: expect.stringContaining('Circular') }, { a: [1] }, '', values[8], { z: 1, a: 'aGk=' }],
+    'a\0b',
+    'half \ud83d',
+    null,
+    { big: '1180591620717411303424' },
+    '1970-01-01T00:00:00.000Z',
+    { name: 'loop', self: expect.stringContaining('Circular') },
+    { a: [1] },
+    '',
+    values[8],
+    { z: 1, a: 'aGk=' },
   ]);
   expect(Object.keys(calls[9].output)).toEqual(['z', 'a']);
 });

@@ -23,9 +23,14 @@ test("a trace has each call of the run and its sub-agents, and adds up to the ru
 
   const records = await run.trace();
   expect(outline(records)).toEqual([
-    ...['1 large ok', '1 clerk ok'],
-    ...['1 small ok', '1 lookup ok', '2 small provider_unavailable', '2 small ok'],
-    ...['1 clerk malformed_json_arguments', '2 large ok'],
+    '1 large ok',
+    '1 clerk ok',
+    '1 small ok',
+    '1 lookup ok',
+    '2 small provider_unavailable',
+    '2 small ok',
+    '1 clerk malformed_json_arguments',
+    '2 large ok',
   ]);
   expect(records[3]).toMatchObject({
     trace_id: run.id,

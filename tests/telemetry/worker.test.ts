@@ -106,8 +106,12 @@ test('log lines are JSON, carry the run id and hold no content', async () => {
   await run.result();
 
   expect(lines.filter((line) => line.run === run.id).map(({ msg }) => msg)).toEqual([
-    ...['The run began.', 'The model replied.', 'A call ended.', 'A call ended.'],
-    ...['The model replied.', 'The run ended.'],
+    'The run began.',
+    'The model replied.',
+    'A call ended.',
+    'A call ended.',
+    'The model replied.',
+    'The run ended.',
   ]);
   expect(JSON.stringify(lines)).not.toMatch(/secret/i);
 });

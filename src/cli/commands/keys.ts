@@ -24,7 +24,13 @@ export async function list({ json, ...owner }: Flags & Scope): Promise<void> {
   printTable(
     ['ID', 'NAME', 'TENANT', 'USER', 'RIGHTS', 'PERMISSIONS', 'CREATED', 'STATE'],
     found.map(({ id, name = '', tenant = '(all)', user = '(all)', rights, permissions, createdAt, revokedAt }) => [
-      ...[id, name, tenant, user, rights.join(), permissions.join(), createdAt.slice(0, 10)],
+      id,
+      name,
+      tenant,
+      user,
+      rights.join(),
+      permissions.join(),
+      createdAt.slice(0, 10),
       revokedAt ? styled('red', 'revoked') : 'active',
     ]),
   );

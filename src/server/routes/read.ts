@@ -106,7 +106,13 @@ export const readRoutes: Route[] = [
       pending: (await client.pending(query)).map(
         ({ runId, workflowId, agent, title, tenant, user, since, ...pending }) => ({
           ...pendingView(caller, pending),
-          ...{ runId, workflowId, agent, title, tenant, user, since },
+          runId,
+          workflowId,
+          agent,
+          title,
+          tenant,
+          user,
+          since,
         }),
       ),
     }),

@@ -47,22 +47,23 @@ except Exception as error:
 `;
 
 /** Not the whole of /usr: applications are often kept in /usr/src, with their secrets. */
-const SYSTEM_PATHS = [
-  ...['/usr', '/usr/local'].flatMap((prefix) => [`${prefix}/bin`, `${prefix}/lib`, `${prefix}/lib64`]),
-  ...['/lib', '/lib64', '/usr/share/zoneinfo', '/etc/alternatives', '/etc/ld.so.cache'],
-];
+const SYSTEM_FOLDERS = ['/usr', '/usr/local'].flatMap((prefix) => [
+  `${prefix}/bin`,
+  `${prefix}/lib`,
+  `${prefix}/lib64`,
+]);
+const SUPPORT_PATHS = ['/lib', '/lib64', '/usr/share/zoneinfo', '/etc/alternatives', '/etc/ld.so.cache'];
 
 const NOBODY = 65534;
 
 export const bubblewrap: Sandbox = async (code, { signal, maxMemory }) => {
-  const args = [
-    ...['--unshare-all', '--die-with-parent', '--new-session', '--cap-drop', 'ALL', '--clearenv'],
-    ...['--setenv', 'PATH', '/usr/local/bin:/usr/bin', '--setenv', 'OPENBLAS_NUM_THREADS', '1'],
-    ...SYSTEM_PATHS.flatMap((path) => ['--ro-bind-try', path, path]),
-    ...['--size', String(maxMemory), '--tmpfs', '/tmp', '--chdir', '/tmp'],
-    ...['--dev', '/dev', '--remount-ro', '/dev', '--remount-ro', '/'],
-    ...['python3', '-I', '-u', '-X', 'utf8', '-c', DRIVER, String(maxMemory)],
-  ];
+  const isolation = ['--unshare-all', '--die-with-parent', '--new-session', '--cap-drop', 'ALL', '--clearenv'];
+  const variables = ['--setenv', 'PATH', '/usr/local/bin:/usr/bin', '--setenv', 'OPENBLAS_NUM_THREADS', '1'];
+  const system = [...SYSTEM_FOLDERS, ...SUPPORT_PATHS].flatMap((path) => ['--ro-bind-try', path, path]);
+  const scratch = ['--size', String(maxMemory), '--tmpfs', '/tmp', '--chdir', '/tmp'];
+  const readOnly = ['--dev', '/dev', '--remount-ro', '/dev', '--remount-ro', '/'];
+  const python = ['python3', '-I', '-u', '-X', 'utf8', '-c', DRIVER, String(maxMemory)];
+  const args = [...isolation, ...variables, ...system, ...scratch, ...readOnly, ...python];
   // The limit on processes, without which the one on memory means little, does not bind root.
   const user = process.getuid?.() === 0 ? { uid: NOBODY, gid: NOBODY } : {};
   const job = { input: code, signal, maxOutput: MAX_OUTPUT_BYTES, env: { PATH: process.env.PATH }, ...user };

@@ -77,9 +77,16 @@ export function startCrashableTemporal(): Promise<Server> {
   return crashable(async (folder) => {
     const port = await freePort();
     const command = [
-      ...[await findTemporal(), 'server', 'start-dev', '--headless', '--ip=127.0.0.1', `--port=${port}`],
-      ...[`--db-filename=${join(folder, 'temporal.db')}`, '--sqlite-pragma=journal_mode=WAL'],
-      ...['--sqlite-pragma=synchronous=NORMAL', '--dynamic-config-value=history.transferProcessorMaxPollRPS=1000'],
+      await findTemporal(),
+      'server',
+      'start-dev',
+      '--headless',
+      '--ip=127.0.0.1',
+      `--port=${port}`,
+      `--db-filename=${join(folder, 'temporal.db')}`,
+      '--sqlite-pragma=journal_mode=WAL',
+      '--sqlite-pragma=synchronous=NORMAL',
+      '--dynamic-config-value=history.transferProcessorMaxPollRPS=1000',
     ];
     return async () => ({
       address: `127.0.0.1:${port}`,

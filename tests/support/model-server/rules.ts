@@ -3,8 +3,20 @@ import { blocksOf, type Item, outputCap, readTools, type Wire, type WireBody } f
 
 const NAME = /^[a-zA-Z0-9_-]{1,64}$/;
 const NOT_STRICT = [
-  ...['allOf', 'oneOf', 'not', 'if', 'patternProperties', 'propertyNames', 'prefixItems', 'uniqueItems', 'contains'],
-  ...['minProperties', 'maxProperties', 'dependentRequired', 'dependentSchemas', 'unevaluatedProperties'],
+  'allOf',
+  'oneOf',
+  'not',
+  'if',
+  'patternProperties',
+  'propertyNames',
+  'prefixItems',
+  'uniqueItems',
+  'contains',
+  'minProperties',
+  'maxProperties',
+  'dependentRequired',
+  'dependentSchemas',
+  'unevaluatedProperties',
 ];
 
 export function findViolation({
