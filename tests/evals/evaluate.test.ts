@@ -82,7 +82,7 @@ test.each([false, true])('nothing but a read acts for real unless live (%s)', as
     'listed',
     ['ask_user', { question: 'Well?' }],
     ['sleep', { seconds: 3600 }],
-    ['remember_fact', { entity: 'ada', key: 'mood', value: 'calm' }],
+    ['remember_fact', { entity: 'customer', key: 'mood', value: 'calm' }],
   );
   const hooks = { onFinish: () => acted.push('hook'), onWaiting: () => acted.push('hook') };
   const subject = named(scriptedModel([calls, '0']), { tools, memory: { facts: true, episodes: true }, ...hooks });

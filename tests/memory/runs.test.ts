@@ -17,20 +17,26 @@ test('a preference stated in one session is used in the next, and nobody else ca
   });
   const memory = { facts: true, knowledge: true, episodes: true };
   const { client, start } = await withStack([agent({ name: 'chef', instructions: 'Cook.', model, memory })]);
-  const ann = { tenant: unique(), user: 'ann' };
+  const owner = { tenant: unique(), user: 'u1' };
   const answerTo = async (task: string, scope: object) =>
     (await (await start(task, { ...scope, session: unique() })).result()).answer;
 
-  await answerTo('Remember my diet for dinner: vegan.', ann);
-  expect(await answerTo('What shall I eat?', ann)).toBe('Lentil soup.');
+  await answerTo('Remember my diet for dinner: vegan.', owner);
+  expect(await answerTo('What shall I eat?', owner)).toBe('Lentil soup.');
 
-  await client.memory(ann).add([{ id: 'note', text: 'Her diet is vegan.' }]);
-  const others = [{ ...ann, user: 'bob' }, { ...ann, tenant: unique() }, { tenant: ann.tenant }, { user: 'ann' }, {}];
+  await client.memory(owner).add([{ id: 'note', text: 'Her diet is vegan.' }]);
+  const others = [
+    { ...owner, user: 'u2' },
+    { ...owner, tenant: unique() },
+    { tenant: owner.tenant },
+    { user: 'u1' },
+    {},
+  ];
   const search = 'Look up my diet for dinner.';
   expect(await Promise.all(others.map((scope) => answerTo(search, scope)))).toEqual(others.map(() => 'Steak.'));
 
-  await client.erase(ann);
-  expect(await answerTo(search, ann)).toBe('Steak.');
+  await client.erase(owner);
+  expect(await answerTo(search, owner)).toBe('Steak.');
 });
 
 test('a run learns from a rated episode, and what it recalled stays fixed while memory changes', async () => {
@@ -42,7 +48,7 @@ test('a run learns from a rated episode, and what it recalled stays fixed while 
   const memory = { facts: true, episodes: true };
   const support = agent({ name: 'support', instructions: 'Help.', model, tools: [anyTool('refund')], memory });
   const { client, start } = await withStack([support]);
-  const scope = { tenant: unique(), user: 'ann' };
+  const scope = { tenant: unique(), user: 'u1' };
   const first = await start('Refund order ORD-1', scope);
   await first.result();
   await first.rate({ success: false, note: 'It was not late.' });
@@ -77,7 +83,7 @@ test('an agent searches by meaning through an OpenAI-compatible API, and is give
     { id: 'refunds.md', title: 'Refunds', text: 'Five days.' },
     { id: 'hours.md', text: 'Nine to five.' },
   ]);
-  const { answer } = await (await start('Help.', { tenant, user: 'ann' })).result();
+  const { answer } = await (await start('Help.', { tenant, user: 'u1' })).result();
   expect(JSON.parse(answer as string)).toEqual({
     passages: [{ source: 'refunds.md', title: 'Refunds', text: 'Five days.' }],
   });

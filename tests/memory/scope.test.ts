@@ -9,11 +9,11 @@ const embedder = topicEmbedder([/secret|hidden/, /other/]);
 
 const SCOPES = {
   nobody: {},
-  loneAnn: { user: 'ann' },
+  loneU1: { user: 'u1' },
   north: { tenant: 'north' },
-  northAnn: { tenant: 'north', user: 'ann' },
-  northBob: { tenant: 'north', user: 'bob' },
-  southAnn: { tenant: 'south', user: 'ann' },
+  northU1: { tenant: 'north', user: 'u1' },
+  northU2: { tenant: 'north', user: 'u2' },
+  southU1: { tenant: 'south', user: 'u1' },
 };
 type Name = keyof typeof SCOPES;
 const NAMES = Object.keys(SCOPES) as Name[];
@@ -43,10 +43,10 @@ function toolNamed(name: string) {
 
 test.each<[Name, Name[]]>([
   ['nobody', ['nobody']],
-  ['loneAnn', ['loneAnn', 'nobody']],
+  ['loneU1', ['loneU1', 'nobody']],
   ['north', ['north']],
-  ['northAnn', ['north', 'northAnn']],
-  ['southAnn', ['southAnn']],
+  ['northU1', ['north', 'northU1']],
+  ['southU1', ['southU1']],
 ])('%s reaches only their own facts, and the documents of %j', async (name, visible) => {
   await fill();
   const call = SCOPES[name] as never;
@@ -75,7 +75,7 @@ test('the model cannot name a scope', async () => {
   };
   for (const [name, input] of Object.entries(inputs)) {
     expect(await toolNamed(name).input.check(input)).toMatchObject({ ok: true });
-    expect(await toolNamed(name).input.check({ ...input, user: 'bob' })).toMatchObject({ ok: false });
+    expect(await toolNamed(name).input.check({ ...input, user: 'u2' })).toMatchObject({ ok: false });
     expect(await toolNamed(name).input.check({ ...input, tenant: 'south' })).toMatchObject({ ok: false });
   }
 });
@@ -83,12 +83,12 @@ test('the model cannot name a scope', async () => {
 test('erasing takes a user or a tenant, and leaves no row of theirs', async () => {
   await fill();
   await expect(eraseMemory(context.database, {})).rejects.toThrow('give a tenant, a user or both');
-  await eraseMemory(context.database, { user: 'ann' });
-  expect(await holders()).toEqual(['nobody', 'north', 'northAnn', 'northBob', 'southAnn']);
-  await eraseMemory(context.database, { tenant: 'north', user: 'ann' });
-  expect(await holders()).toEqual(['nobody', 'north', 'northBob', 'southAnn']);
+  await eraseMemory(context.database, { user: 'u1' });
+  expect(await holders()).toEqual(['nobody', 'north', 'northU1', 'northU2', 'southU1']);
+  await eraseMemory(context.database, { tenant: 'north', user: 'u1' });
+  expect(await holders()).toEqual(['nobody', 'north', 'northU2', 'southU1']);
   await eraseMemory(context.database, { tenant: 'north' });
-  expect(await holders()).toEqual(['nobody', 'southAnn']);
+  expect(await holders()).toEqual(['nobody', 'southU1']);
   for (const table of ['documents', 'passages', 'postings', 'vectors_2']) {
     expect(await context.database.query(`select distinct collection from perdure.${table}`)).toHaveLength(2);
   }

@@ -36,13 +36,13 @@ describe('a run with a refusal, a sub-agent, memory, an approval, a question and
   beforeAll(async () => {
     const model = [
       calling(['get_order', { id: 'a' }], ['get_order', { id: 1 }], ['finder', { task: 'Find it.' }]),
-      calling('refund', ['remember_fact', { entity: 'ada', key: 'mood', value: 'cross' }]),
+      calling('refund', ['remember_fact', { entity: 'customer', key: 'mood', value: 'cross' }]),
       'Still waiting for approval.',
       calling(['ask_user', { question: 'Anything else?' }]),
       'Done.',
     ];
     await using subject = testAgent(support(), { model, models: { finder: [calling('search'), 'Found.'] } });
-    const run = await subject.start('Refund me.', { tenant: unique(), user: 'ada' });
+    const run = await subject.start('Refund me.', { tenant: unique(), user: 'u1' });
     const { id } = await run.waiting();
     await run.send('Hello?');
     await vi.waitUntil(async () => (await run.describe()).usage.steps === 5, 30_000);

@@ -23,10 +23,10 @@ const support = agent({ name: 'support', instructions: 'Help.', model: real(), t
 test('runs a task with a replaced model and stubbed tools, which keep their schemas', async () => {
   const model = scriptedModel([calling(['get_order', { id: 7 }], ['get_order', { id: '7' }]), 'Shipped.']);
   const tools = { get_order: ({ id }, call) => ({ id, user: call.user }) };
-  const outcome = await testAgent(support, { task: 'Where is 7?', model, tools, user: 'ada' });
+  const outcome = await testAgent(support, { task: 'Where is 7?', model, tools, user: 'u1' });
 
   expect(outcome).toMatchObject({ status: 'completed', answer: 'Shipped.', episode: { task: 'Where is 7?' } });
-  expect(outcome.calls).toMatchObject([{ status: 'validation_failed' }, { output: { id: '7', user: 'ada' } }]);
+  expect(outcome.calls).toMatchObject([{ status: 'validation_failed' }, { output: { id: '7', user: 'u1' } }]);
   expect(model.requests).toHaveLength(2);
 });
 
