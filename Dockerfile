@@ -4,8 +4,7 @@ WORKDIR /app
 
 FROM base AS build
 COPY package.json package-lock.json ./
-# Not `npm ci`, which refuses a lock file that lacks another platform's optional package.
-RUN npm install --no-save --ignore-scripts
+RUN npm ci --ignore-scripts
 COPY . .
 RUN npm run build && npm prune --omit=dev --ignore-scripts
 

@@ -18,7 +18,10 @@ import { verify } from './verify.js';
 type Activity<Subject, Input, Output> = (environment: Environment, subject: Subject, input: Input) => Promise<Output>;
 
 /** `beating` is kept filled with the regular activities in flight, for the worker to send their heartbeats. */
-export function createActivities(environment: Environment, beating: Set<Context>): Activities {
+export function createActivities(
+  environment: Environment,
+  beating: Set<Context>,
+): Activities & { default: Activities['act'] } {
   const { runs, claims, logger } = environment;
 
   function byKey<Input, Output>(activity: Activity<string, Input, Output>): (input: Input) => Promise<Output> {
@@ -51,6 +54,8 @@ export function createActivities(environment: Environment, beating: Set<Context>
     open: byKey(open),
     think: byRun(think),
     act: byRun(act),
+    // A local `act` is named after its tool, and Temporal gives this one every name that it does not know.
+    default: byRun(act),
     collect: byRun(collect),
     condense: byRun(condense),
     verify: byRun(verify),

@@ -118,7 +118,8 @@ export class OpenCalls {
       until: budget.allowance()?.until,
     };
     const summary = describeCall(call);
-    let outcome = await perform('act', input, { summary, local: quick || refused !== undefined || isSubagent(call) });
+    const local = quick || refused !== undefined || isSubagent(call);
+    let outcome = await perform('act', input, { summary, local, localName: `act • ${call.tool}` });
     if (outcome.kind === 'delegated') {
       release();
       release = budget.hold(outcome.share);

@@ -11,6 +11,13 @@ import { type Activities, HOOK_FAILURE, RETRY_FAILURE } from '../src/protocol/co
 type Input<Name extends keyof Activities> = Parameters<Activities[Name]>[0];
 type Output<Name extends keyof Activities> = Awaited<ReturnType<Activities[Name]>>;
 
+interface Performance {
+  summary: string;
+  local?: boolean;
+  /** Temporal's timeline shows a local activity's name, but not its summary. */
+  localName?: string;
+}
+
 const HEARTBEAT_TIMEOUT_MS = 10_000;
 
 /**
@@ -23,11 +30,11 @@ const RETRY = { initialInterval: 100, backoffCoefficient: 1 };
 export async function perform<Name extends keyof Activities>(
   name: Name,
   input: Input<Name>,
-  { summary, local = false }: { summary: string; local?: boolean },
+  { summary, local = false, localName = name }: Performance,
 ): Promise<Output<Name>> {
   if (local) {
     try {
-      return await scheduleLocalActivity<Output<Name>>(name, [input], {
+      return await scheduleLocalActivity<Output<Name>>(localName, [input], {
         summary,
         startToCloseTimeout: '1m',
         retry: { maximumAttempts: 1 },
