@@ -1,7 +1,7 @@
 import { simplify } from '../protocol/content.js';
 import { childOf } from '../protocol/ids.js';
 import { type Draft, names, type StopCode } from '../protocol/journal.js';
-import type { Ending, RunResult, Stop } from '../protocol/run.js';
+import type { Ending, Reason, RunResult, Stop } from '../protocol/run.js';
 import { addUsage } from '../protocol/usage.js';
 import { type CallResult, failure, resultDraft, unknownOutcome } from './call-result.js';
 import { type Change, RunLog } from './run-log.js';
@@ -33,11 +33,15 @@ export async function writeEnding(
  * Ends a run that has no answer, with its sub-agents and its open calls. It is safe to repeat, from any process.
  * Gives false while a call is still under way somewhere: its result must be recorded first.
  */
-export async function finishRun(services: Services, log: RunLog, stop: StopCode): Promise<boolean> {
-  await haltRun(services.database, log.key);
-  const working = await services.database.query('select from perdure.claims where run = $1 and until > now()', [
-    log.key,
-  ]);
+export async function finishRun(services: Services, log: RunLog, asked: StopCode): Promise<boolean> {
+  await haltRun(services.database, log.key, asked.reason);
+  const [row] = await services.database.query<{ reason: Reason | null; isWorking: boolean }>(
+    `select reason, exists (select from perdure.claims where run = $1 and until > now()) as "isWorking"
+     from perdure.runs where key = $1`,
+    [log.key],
+  );
+  // A terminated workflow's local activities live on, and take the halt for a cancel.
+  const stop = asked.reason === 'cancelled' && row?.reason === 'terminated' ? { ...asked, reason: row.reason } : asked;
   await log.refresh();
   if (log.state.result || !log.seq) return true;
 
@@ -48,7 +52,7 @@ export async function finishRun(services: Services, log: RunLog, stop: StopCode)
     if (!(await finishRun(services, child, { status: 'cancelled', reason: 'cancelled' }))) return false;
     children.set(call, child.state.result);
   }
-  if (working.length) return false;
+  if (row?.isWorking) return false;
 
   await writeEnding(services, log, () => {
     const { state } = log;

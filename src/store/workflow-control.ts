@@ -1,6 +1,7 @@
 // Starts, wakes and cancels workflows. Postgres is written first, so the sweeper can repeat whatever is lost here.
 import { isGrpcServiceError, WorkflowExecutionAlreadyStartedError, WorkflowNotFoundError } from '@temporalio/client';
 import { type Start, WAKE_SIGNAL, type Wake, WORKFLOW_TASK_TIMEOUT_MS, WORKFLOW_TYPE } from '../protocol/control.js';
+import type { Reason } from '../protocol/run.js';
 import type { Queryable } from './database.js';
 import { eagerClient } from './neighbours.js';
 import type { Services } from './services.js';
@@ -51,12 +52,13 @@ export function wakeWorkflow(services: Services, key: string, wake: Wake = {}): 
 }
 
 /** Stops new work in a run and its sub-agents. Their workers see the flag, and abort what is under way. */
-export async function haltRun(database: Queryable, key: string): Promise<void> {
+export async function haltRun(database: Queryable, key: string, reason?: Reason): Promise<void> {
   await database.query(
-    `update perdure.runs set halted = true, check_at = least(check_at, now() + interval '2 seconds')
+    `update perdure.runs set halted = true, reason = case when key = $1 then $2 end,
+       check_at = least(check_at, now() + interval '2 seconds')
      where not halted and (key = $1 or
        parent is not null and root = (select root from perdure.runs where key = $1) and perdure.within(key, $1))`,
-    [key],
+    [key, reason],
   );
 }
 
