@@ -12,10 +12,10 @@ import type { Within } from './built-in/built-in.js';
 import { briefsOf, earlyStarts, makeEarlyCalls } from './calls/briefs.js';
 import type { ActiveRun } from './shared/active-run.js';
 import { agentOf, infoOf } from './shared/agents.js';
-import { reserveOf } from './shared/aside.js';
+import { needsReserve, reserveOf } from './shared/aside.js';
 import type { Environment } from './shared/environment.js';
 import type { Choice } from './shared/fallback.js';
-import { callModel, isMetered, type Prepared } from './shared/model-call.js';
+import { callModel, type Prepared } from './shared/model-call.js';
 import { recordStep } from './shared/step-record.js';
 import { finishedThought, thoughtOf } from './shared/thought.js';
 
@@ -80,8 +80,7 @@ function prepare(
   const setup = state.setup as Setup;
   const { instructions, tools, output } = setup;
   const size = transcript.sizeOf(messages, choice.slot);
-  const reserve =
-    isMetered(allowance) && agent.onLimit !== 'stop' ? closingReserve(choice.model, size.bound) : undefined;
+  const reserve = needsReserve(agent, allowance) ? closingReserve(choice.model, size.bound) : undefined;
   // A small budget is better spent on a first step than on a closing call with nothing to report.
   const isTooTight =
     reserve && step === state.firstStep && 'limit' in fitCall(choice.model, size.bound, less(left, reserve));

@@ -35,13 +35,18 @@ export function prepareAside({ name, purpose, instructions, input, reserve, entr
   };
 }
 
+/** Whether a closing call may follow, and would have to fit a token or cost limit. */
+export function needsReserve(agent: Agent, allowance: Allowance | undefined): boolean {
+  return isMetered(allowance) && agent.onLimit !== 'stop';
+}
+
 /** What the run must keep back now, so that a closing call can resend the last request. */
 export function reserveOf(
   { transcript, state, log }: ActiveRun,
   agent: Agent,
   allowance: Allowance | undefined,
 ): Spend | undefined {
-  const choice = isMetered(allowance) && agent.onLimit !== 'stop' && chooseModel(state, 'closing', agent.models);
+  const choice = needsReserve(agent, allowance) && chooseModel(state, 'closing', agent.models);
   if (!choice) return undefined;
   const messages = transcript.messagesAt(log.seq);
   const lastRequest = messages.slice(0, transcript.countedLength || undefined);

@@ -18,7 +18,7 @@ import {
 import type { Reason, RunInfo } from '../../src/protocol/run.js';
 import type { Usage } from '../../src/protocol/usage.js';
 import { digest } from '../../src/store/encoding.js';
-import { lostAttemptDrafts, writeEnding } from '../../src/store/finish.js';
+import { failedAttemptDraft, lostAttemptDrafts, writeEnding } from '../../src/store/finish.js';
 import { traceModelCall } from '../../src/telemetry/spans.js';
 import type { ActiveRun } from './active-run.js';
 import type { Claim } from './claims.js';
@@ -82,7 +82,8 @@ export async function callModel(environment: Environment, run: ActiveRun, job: M
   const outcome = await environment.claims.hold(log, { name: job.name, decide }, async (claim) => {
     const attempt = planAttempt(run, job, claim);
     if (!('kind' in attempt)) return makeAttempt(environment, run, attempt);
-    const drafts = attempt.kind === 'unpriced' ? [failureDraft(run, job, attempt.failure)] : [];
+    const drafts =
+      attempt.kind === 'unpriced' ? [failedAttemptDraft(run.state, { job: job.name, ...attempt.failure })] : [];
     await log.write(() => ({ drafts, claim: claim.terms('drop') }));
     return attempt.kind === 'unpriced' ? ({ kind: 'failed', reason: 'unknown_price' } as const) : attempt;
   });
@@ -152,7 +153,7 @@ async function makeAttempt(environment: Environment, run: ActiveRun, attempt: At
     reply = replyOf(attempt, generated, Math.round(performance.now() - began));
   } catch (error) {
     const failure = failureOf(attempt, error, signal.aborted);
-    const drafts = [...((await text?.end()) ?? []), failureDraft(run, job, failure)];
+    const drafts = [...((await text?.end()) ?? []), failedAttemptDraft(run.state, { job: job.name, ...failure })];
     await run.log.write(() => ({ drafts, claim: claim.terms('release') }));
     claim.signal.throwIfAborted();
     if (signal.aborted) return { kind: 'limit', limit: 'time' };
@@ -204,10 +205,6 @@ function failureOf({ slot, metered }: Attempt, error: unknown, aborted: boolean)
   }
   const { code, message, retryAfterMs, billed } = error;
   return { slot, reason: code, message, retryAfterMs, usage: billed ? metered?.estimate : undefined };
-}
-
-function failureDraft({ state }: ActiveRun, { name: job }: ModelJob, failure: Failure): Draft {
-  return { type: 'model.failed', name: `failed:${job}:${state.job(job).failures.length}`, body: { job, ...failure } };
 }
 
 function afterFailure({ state }: ActiveRun, { job, slot }: Attempt, { reason, retryAfterMs }: Failure): JobOutcome {

@@ -1,6 +1,6 @@
 import { simplify } from '../protocol/content.js';
 import { childOf } from '../protocol/ids.js';
-import { type Draft, names, type StopCode } from '../protocol/journal.js';
+import { type Bodies, type Draft, names, type StopCode } from '../protocol/journal.js';
 import type { Ending, Reason, RunResult, Stop } from '../protocol/run.js';
 import { addUsage } from '../protocol/usage.js';
 import { type CallResult, failure, resultDraft, unknownOutcome } from './call-result.js';
@@ -66,12 +66,17 @@ export async function finishRun(services: Services, log: RunLog, asked: StopCode
   return true;
 }
 
+export function failedAttemptDraft(state: RunState, body: Bodies['model.failed']): Draft {
+  return { type: 'model.failed', name: `failed:${body.job}:${state.job(body.job).failures.length}`, body };
+}
+
 /** Charges an attempt that started and never ended, by its estimate. */
 export function lostAttemptDrafts(state: RunState, job: string): Draft[] {
-  const { estimate, failures } = state.job(job);
-  if (!estimate) return [];
-  const body = { job, reason: 'provider_unavailable', message: 'The attempt was cut off.', usage: estimate } as const;
-  return [{ type: 'model.failed', name: `failed:${job}:${failures.length}`, body }];
+  const { estimate: usage } = state.job(job);
+  if (!usage) return [];
+  return [
+    failedAttemptDraft(state, { job, reason: 'provider_unavailable', message: 'The attempt was cut off.', usage }),
+  ];
 }
 
 function interrupted({ started, resolution }: CallState): CallResult {
