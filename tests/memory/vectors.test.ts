@@ -71,12 +71,19 @@ test('a collection too large to scan is searched by the index, among its own vec
     texts.map((text) => [2, 3, 5, 7, 11, 13].map((prime) => Math.sin(Number(/[\d.]+/.exec(text)) * Math.sqrt(prime))));
   const tenant = randomUUID();
   const store = memory({ tenant, embedder });
-  await store.add(Array.from({ length: 2100 }, (_, index) => ({ id: `${index}`, text: `n${index}` })));
+  const ids = Array.from({ length: 2100 }, (_, index) => `${index}`);
+  await store.add(ids.map((id) => ({ id, text: `n${id}` })));
   await memory({ embedder }).add(
     Array.from({ length: 150 }, (_, index) => ({ id: `x${index}`, text: `n3000.0${index}` })),
   );
-  expect(idsOf(await store.search('q1500'))[0]).toBe('1500');
-  expect(idsOf(await store.search('q3000')).map((id) => /^\d+$/.test(id))).toEqual(Array(5).fill(true));
+  const vectors = await embedder(ids);
+  for (const query of ['q1500', 'q3000']) {
+    const [wanted] = await embedder([query]);
+    const similarity = (id) =>
+      vectors[id].reduce((sum, value, index) => sum + value * wanted[index], 0) / (Math.hypot(...vectors[id]) || 1);
+    const nearest = ids.toSorted((one, other) => similarity(other) - similarity(one)).slice(0, 5);
+    expect(idsOf(await store.search(query))).toEqual(nearest);
+  }
 
   const [collection] = (await visibleCollections(context.database, [tenant, ''])) as [Collection];
   const vector = Float32Array.of(1, 0, 0, 0, 0, 0);
