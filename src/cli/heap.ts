@@ -11,12 +11,14 @@ export function limitHeapGrowth(): void {
     execve?(file: string, args: string[], env: NodeJS.ProcessEnv): never;
   };
   // Node 24 lets each thread's young generation reach 128 MB, and only a flag at start-up lowers that for the main thread.
+  const isSized = [...execArgv, inheritedEnvironment.NODE_OPTIONS ?? ''].some((flags) => flags.includes(SEMI_SPACE));
+  const flags = isSized ? execArgv : [...execArgv, `${SEMI_SPACE}=16`];
+  // By default glibc gives each thread an arena, which keeps what that thread frees: about 45 MB in all.
+  const environment = { MALLOC_ARENA_MAX: '2', ...inheritedEnvironment };
+  const isSetUp = isSized && 'MALLOC_ARENA_MAX' in inheritedEnvironment;
   // Starting again would close the channel to a parent that forked this process.
-  const isChosen = [...execArgv, inheritedEnvironment.NODE_OPTIONS ?? ''].some((flags) => flags.includes(SEMI_SPACE));
-  if (execve && !isChosen && !channel && process.platform !== 'win32') {
-    // By default glibc gives each thread an arena, which keeps what that thread frees: about 45 MB in all.
-    const environment = { MALLOC_ARENA_MAX: '2', ...inheritedEnvironment };
-    execve(execPath, [execPath, ...execArgv, `${SEMI_SPACE}=16`, ...argv.slice(1)], environment);
+  if (execve && !isSetUp && !channel && process.platform !== 'win32') {
+    execve(execPath, [execPath, ...flags, ...argv.slice(1)], environment);
   }
   setFlagsFromString('--heap-growing-percent=30');
 }
