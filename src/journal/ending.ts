@@ -69,8 +69,8 @@ function refusedCalls({ calls }: RunState, limit: StopCode['reason']): string {
     : '';
 }
 
-function invalidAnswer(state: RunState, step: number): string | undefined {
-  const [problem] = state.invalidAnswersUpTo(step);
+function invalidAnswer(state: RunState): string | undefined {
+  const [problem] = state.invalidAnswersUpTo(state.lastStep);
   return problem && `The model's answer was invalid: ${problem}`;
 }
 
@@ -81,10 +81,7 @@ function explainStop(state: RunState, { reason }: StopCode): string {
     `The run's budget of ${what} did not last: raise it, or fork the run to go on. ${need}`.trim();
   switch (reason) {
     case 'steps':
-      return spent(
-        `${limits?.steps} steps`,
-        invalidAnswer(state, state.lastStep) ?? 'The model needed at least one more step.',
-      );
+      return spent(`${limits?.steps} steps`, invalidAnswer(state) ?? 'The model needed at least one more step.');
     case 'toolCalls':
       return spent(`${limits?.toolCalls} tool calls`, refusedCalls(state, reason));
     case 'tokens':
@@ -118,8 +115,7 @@ function explainStop(state: RunState, { reason }: StopCode): string {
     case 'unverified':
       return `No answer passed verification. The last feedback: ${refusedAnswers.at(-1)}`;
     case 'malformed_reply':
-      // The step that stopped the run has no feedback of its own.
-      return held?.message ?? invalidAnswer(state, state.lastStep - 1) ?? "The model's reply was malformed.";
+      return held?.message ?? invalidAnswer(state) ?? "The model's reply was malformed.";
     default:
       return held?.message ?? `The run failed: ${reason}.`;
   }

@@ -251,8 +251,11 @@ scenario(
 );
 
 scenario(
-  'a typed answer that never fits ends the run early, and the message names the field',
-  { replies: () => '{"total":"lots"}', agent: { tools, output: z.object({ total: z.number() }) } },
+  "a typed answer that never fits ends the run early, and the message names the last one's field",
+  {
+    replies: ({ number }) => (number < 8 ? '{"total":1}' : '{"total":"lots","unit":"kg"}'),
+    agent: { tools, output: z.object({ total: z.number(), unit: z.string() }) },
+  },
   async ({ expect, start }) => {
     const failed = { status: 'failed', reason: 'malformed_reply', message: expect.stringMatching(/schema.*total/s) };
     const run = await start();

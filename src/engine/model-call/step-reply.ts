@@ -77,8 +77,8 @@ export async function recordStep(
       return [stepEntry(), ...starts];
     if (meaning.kind === 'stop') return [stepEntry({ stop: meaning.stop })];
     if (meaning.kind === 'invalid') {
-      if (isLastTry(state, step)) return [stepEntry({ stop: { status: 'failed', reason: 'malformed_reply' } })];
-      return [stepEntry(), checkedEntry(step, { feedback: meaning.feedback, byVerify: false })];
+      const stop = isLastTry(state, step) ? ({ status: 'failed', reason: 'malformed_reply' } as const) : undefined;
+      return [stepEntry({ stop }), checkedEntry(step, { feedback: meaning.feedback, byVerify: false })];
     }
     if (agent.verify) return [stepEntry({ proposed: true })];
     return endingEntries(state, { status: 'completed', answer: meaning.stored }, [stepEntry()]);
