@@ -2,19 +2,16 @@
 
 import { createHash } from 'node:crypto';
 import { readFile, stat } from 'node:fs/promises';
-import { extname, parse, relative, sep } from 'node:path';
+import { relative, sep } from 'node:path';
 import type { BatchItem, InvalidBatchItem } from '../client/index.js';
-import { inspectMedia } from '../context/media.js';
-import { omitsScans } from '../documents/pdf.js';
 import { type FileRecord, readRecords } from '../documents/records.js';
 import { charsetFromFlag } from '../documents/text.js';
-import { checkContent } from '../journal/request.js';
 import { findFiles, type SkippedFile } from '../memory/files.js';
-import { EXTENSIONS, NoTextError, readDocuments, refuseUnreadable, type SourceFile } from '../memory/read-file.js';
-import { asText, type Content, isParts, type Part } from '../protocol/content.js';
+import { refuseUnreadable } from '../memory/read-file.js';
+import { asText, isParts } from '../protocol/content.js';
 import { isPerdureError, messageOf, PerdureError } from '../protocol/errors.js';
 import { parseJson } from '../protocol/parse-json.js';
-import { readAttachment } from './attachments.js';
+import { readTask, TASK_EXTENSIONS, type TaskOptions, withInstruction } from './file-task.js';
 
 export interface ItemSource {
   /** Changes when the items do. */
@@ -24,17 +21,9 @@ export interface ItemSource {
   items: Iterable<BatchItem> | AsyncIterable<BatchItem | InvalidBatchItem>;
 }
 
-interface ReadOptions {
-  /** Goes before each item's text. */
-  instruction?: string;
-  charset?: string;
-  onNotice(text: string): void;
-}
-
 const MAX_FILE_BYTES = 256 * 2 ** 20;
-const IMAGE_EXTENSIONS = ['.png', '.jpg', '.jpeg', '.gif', '.webp'];
 
-export async function readItemSource(path: string, options: ReadOptions): Promise<ItemSource> {
+export async function readItemSource(path: string, options: TaskOptions): Promise<ItemSource> {
   const found = await stat(path).catch(refuseUnreadable);
   if (found.isDirectory()) return readFolder(path, options);
   if (found.size > MAX_FILE_BYTES) {
@@ -51,7 +40,7 @@ export async function readItemSource(path: string, options: ReadOptions): Promis
   return { version: hash.digest('hex'), ids: items.map(({ id }) => id), items };
 }
 
-function toItems(path: string, records: FileRecord[], { instruction, onNotice }: ReadOptions): BatchItem[] {
+function toItems(path: string, records: FileRecord[], { instruction, onNotice }: TaskOptions): BatchItem[] {
   if (!records.length)
     throw new PerdureError('invalid', `${path} has no items: it needs a header and rows, or JSON objects.`);
   const nameOf = (field: string): string => field.trim().toLowerCase();
@@ -90,11 +79,12 @@ function toItems(path: string, records: FileRecord[], { instruction, onNotice }:
   return items;
 }
 
-async function readFolder(folder: string, { instruction, charset, onNotice }: ReadOptions): Promise<ItemSource> {
+async function readFolder(folder: string, options: TaskOptions): Promise<ItemSource> {
+  const { charset, onNotice } = options;
   const unreadable: SkippedFile[] = [];
   const onSkip = (file: SkippedFile): unknown =>
     file.isClutter ? onNotice(`Skipped ${file.path}: ${file.reason}.`) : unreadable.push(file);
-  const found = await findFiles([folder], onSkip, [...EXTENSIONS, ...IMAGE_EXTENSIONS]);
+  const found = await findFiles([folder], onSkip, TASK_EXTENSIONS);
   const files = [...found, ...unreadable]
     .map((file) => ({ ...file, id: relative(folder, file.path).replaceAll(sep, '/') }))
     .sort((first, second) => first.id.localeCompare(second.id, 'en', { numeric: true }));
@@ -109,7 +99,7 @@ async function readFolder(folder: string, { instruction, charset, onNotice }: Re
     for (const file of files) {
       try {
         if ('reason' in file) throw new PerdureError('invalid', `${file.path}: ${file.reason}.`);
-        yield { id: file.id, task: withInstruction(instruction, await readTask(file, charset)) };
+        yield { id: file.id, task: await readTask(file, options) };
       } catch (error) {
         if (!isPerdureError(error)) throw error;
         onNotice(error.message);
@@ -118,38 +108,4 @@ async function readFolder(folder: string, { instruction, charset, onNotice }: Re
     }
   }
   return { version: hash.digest('hex'), ids: files.map(({ id }) => id), items: items() };
-}
-
-/** Returns a document's text. An image, or a PDF with scanned pages, is attached for the model to read. */
-async function readTask(file: SourceFile, charset: string | undefined): Promise<Content> {
-  if (IMAGE_EXTENSIONS.includes(extname(file.path).toLowerCase())) return attach(file);
-  try {
-    const documents = await readDocuments(file, charset);
-    // A document with no title of its own is named after its file.
-    const isKnown = (title: string, text: string): boolean => title === parse(file.path).name || text.includes(title);
-    const text = documents
-      .map(({ title = '', text }) => (isKnown(title, text) ? text : `${title}\n${text}`))
-      .join('\n\n');
-    // The text goes too, for a model that cannot open files.
-    return omitsScans(text) ? [{ type: 'text', text }, ...(await attach(file))] : text;
-  } catch (error) {
-    if (error instanceof NoTextError) return attach(file);
-    throw error;
-  }
-}
-
-/** It is checked here, since one invalid task would get the whole batch refused. */
-async function attach({ path }: SourceFile): Promise<Part[]> {
-  const parts = checkContent(path, [await readAttachment(path)]);
-  if (parts.some((part) => part.type === 'image' && !inspectMedia(part).pixels)) {
-    throw new PerdureError('invalid', `${path}: it is not a PNG, JPEG, GIF or WebP image.`);
-  }
-  return parts;
-}
-
-function withInstruction(instruction: string | undefined, content: Content): Content {
-  if (instruction === undefined) return content;
-  return typeof content === 'string'
-    ? `${instruction}\n\n${content}`
-    : [{ type: 'text', text: instruction }, ...content];
 }

@@ -1,12 +1,12 @@
 // The binary formats whose text can be read.
 import { messageOf, PerdureError } from '../protocol/errors.js';
 import { excelToText, wordToText } from './office.js';
-import { pdfToText } from './pdf.js';
+import { readPdf } from './pdf.js';
 
 export type DocumentFormat = 'PDF' | 'Word file' | 'Excel file';
 
 const CONVERTERS: Record<DocumentFormat, (bytes: Buffer) => Promise<string>> = {
-  PDF: pdfToText,
+  PDF: async (bytes) => (await readPdf(bytes)).text,
   'Word file': wordToText,
   'Excel file': excelToText,
 };

@@ -4,6 +4,7 @@ import { basename, extname } from 'node:path';
 import { documentToText, unreadable } from '../documents/formats.js';
 import { htmlToText } from '../documents/html.js';
 import { readSheets } from '../documents/office.js';
+import { readPdf } from '../documents/pdf.js';
 import { readSheet } from '../documents/records/table.js';
 import { type FileRecord, RECORD_EXTENSIONS, readRecords } from '../documents/records.js';
 import { type Charset, charsetFromFlag, charsetOf, decodeText, isBinary } from '../documents/text.js';
@@ -19,7 +20,14 @@ export interface SourceFile {
   bytes: number;
 }
 
-type Reader = (bytes: Buffer, charset: Charset) => Promise<{ title?: string; text: string }>;
+export interface FileContent {
+  /** One for the file, or one for each of its records. */
+  documents: KnowledgeDocument[];
+  /** The share of a PDF's pages that may be scans, and so may have text that is missing here. */
+  scannedShare: number;
+}
+
+type Reader = (bytes: Buffer, charset: Charset) => Promise<{ title?: string; text: string; scannedShare?: number }>;
 
 const MAX_FILE_BYTES = 256 * 2 ** 20;
 const MAX_TITLE_LENGTH = 200;
@@ -33,7 +41,7 @@ const READERS: Record<string, Reader> = {
   '.rst': readText,
   '.html': readHtml,
   '.htm': readHtml,
-  '.pdf': async (bytes) => ({ text: await documentToText('PDF', bytes) }),
+  '.pdf': (bytes) => readPdf(bytes).catch((cause: unknown) => Promise.reject(unreadable('PDF', cause))),
   '.docx': async (bytes) => ({ text: await documentToText('Word file', bytes) }),
 };
 const WORKBOOK_EXTENSIONS = ['.xlsx', '.xlsm'];
@@ -43,11 +51,7 @@ export const EXPECTED_KINDS: string = `use files that end in ${EXTENSIONS.join('
 /** The file is a valid PDF with no text, such as a scan. */
 export class NoTextError extends PerdureError {}
 
-/** Returns a document for the file, or one for each of its records. */
-export async function readDocuments(
-  { path, source, bytes }: SourceFile,
-  charsetFlag?: string,
-): Promise<KnowledgeDocument[]> {
+export async function readDocuments({ path, source, bytes }: SourceFile, charsetFlag?: string): Promise<FileContent> {
   const refuse = (problem: string): PerdureError => new PerdureError('invalid', `${path}: ${problem}.`);
   const extension = extname(path).toLowerCase() || '.txt';
   if (!EXTENSIONS.includes(extension)) throw refuse(`${extension} files cannot be read; ${EXPECTED_KINDS}`);
@@ -64,19 +68,20 @@ export async function readDocuments(
     WORKBOOK_EXTENSIONS.includes(extension)
       ? readWorkbook(content).catch(rethrow)
       : readRecords(content, path, charset);
-  const documents = whole ? [{ id: path, ...whole }] : recordDocuments(path, await readRows());
+  const found = whole ? [{ id: path, ...whole }] : recordDocuments(path, await readRows());
   // An empty file is more often a failed export than a wish to remove what it held.
-  if (!documents.some(({ title, text }) => title || text.trim())) {
+  if (!found.some(({ title, text }) => title || text.trim())) {
     if (extension !== '.pdf') throw refuse('it has no content');
     throw new NoTextError('invalid', `${path}: it has no text; if it is a scan, run OCR on it first.`);
   }
-  return documents.map(({ id, title = whole && basename(path, extname(path)), text: given }) => {
+  const documents = found.map(({ id, title = whole && basename(path, extname(path)), text: given }) => {
     const text = normalizeText(given);
     if (Buffer.byteLength(text) > MAX_CONTENT_BYTES) {
       throw refuse(`it contains a text of over ${MAX_CONTENT_BYTES / 2 ** 20} MiB; split it`);
     }
     return { id, title: excerpt(normalizeText(title ?? ''), MAX_TITLE_LENGTH), text, source };
   });
+  return { documents, scannedShare: whole?.scannedShare ?? 0 };
 }
 
 async function readText(bytes: Buffer, charset: Charset): ReturnType<Reader> {

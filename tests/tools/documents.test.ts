@@ -67,8 +67,15 @@ test('UTF-8 with a damaged byte is refused, not read as Windows-1252', () => {
   expect(() => decodeText('It', Buffer.from('café, thé').subarray(0, -1))).toThrow('It is not valid UTF-8 text.');
 });
 
+async function itemsOf(files, options = {}) {
+  const found = [];
+  for await (const item of (await readItemSource(folderOf(files), { onNotice() {}, ...options })).items)
+    found.push(item);
+  return found;
+}
+
 test("a batch attaches a folder's scans and images, and a file that it cannot read fails alone", async () => {
-  const root = folderOf({
+  const found = await itemsOf({
     'a.pdf': pdfOf('Text'),
     'b.pdf': pdfOf(''),
     'c.PNG': Buffer.from(png().data, 'base64'),
@@ -77,8 +84,6 @@ test("a batch attaches a folder's scans and images, and a file that it cannot re
     'Thumbs.db': '',
     '.DS_Store': '',
   });
-  const found = [];
-  for await (const item of (await readItemSource(root, { onNotice() {} })).items) found.push(item);
   expect(found).toMatchObject([
     { task: 'Text' },
     { task: [{ type: 'file', mediaType: 'application/pdf' }] },
@@ -96,11 +101,27 @@ test.each([
   ['a short note', 'Total: 12', '', false],
 ])('a batch attaches a PDF only if its text may not be all of it: %s', async (_name, text, image, isAttached) => {
   const pdf = String(pdfOf(text)).replace('\ntrailer', `${image}\ntrailer`);
-  const { items } = await readItemSource(folderOf({ 'a.pdf': pdf }), { onNotice() {} });
-  const found = [];
-  for await (const item of items) found.push(item);
+  const found = await itemsOf({ 'a.pdf': pdf });
   const marked = `${text}\n[Page 1 may be a scan, whose text was not read.]`;
   expect(found).toMatchObject([{ task: isAttached ? [{ text: marked }, { mediaType: 'application/pdf' }] : text }]);
+});
+
+test('a text that quotes the note on a scanned page is not taken for a scan', async () => {
+  const text = '[Page 1 may be a scan, whose text was not read.]';
+  expect(await itemsOf({ 'a.txt': text })).toMatchObject([{ task: text }]);
+});
+
+test('a PDF too large to attach goes as text if few of its pages may be scans, and else fails alone', async () => {
+  const padding = `\n9 0 obj <</Length ${25e6 + 2e5}>> stream\n${'a'.repeat(25e6 + 2e5)}\nendstream endobj`;
+  const large = (pages) =>
+    String(pdfOf('Text', '', { pages, blankPages: 1 })).replace('\ntrailer', `${padding}\ntrailer`);
+  const notices = [];
+  const found = await itemsOf({ 'a.pdf': large(9), 'b.pdf': large(8) }, { onNotice: (text) => notices.push(text) });
+  expect(found).toMatchObject([
+    { task: `${'Text\n\n'.repeat(9)}[Page 10 may be a scan, whose text was not read.]` },
+    { error: expect.stringMatching(/too large to attach.*24 MB.*OCR/) },
+  ]);
+  expect(notices[0]).toMatch(/a\.pdf is too large to attach.*gets its text/);
 });
 
 test('a charset that is unknown, or that the bytes do not fit, is refused', async () => {

@@ -78,13 +78,17 @@ export const PNG = Buffer.from(
 );
 
 /** A one-page PDF. Readers rebuild the index of objects that it leaves out. */
-export function pdfOf(text: string, japanese = ''): Buffer {
+export function pdfOf(text: string, japanese = '', { pages = 1, blankPages = 0 } = {}): Buffer {
+  const kids = [...Array(pages).fill('/Contents 4 0 R'), ...Array(blankPages).fill('')];
+  const page = (contents, index) =>
+    `${index + 10} 0 obj <</Type/Page/Parent 2 0 R/MediaBox[0 0 600 200]${contents}/Resources 3 0 R>> endobj`;
   const hex = Buffer.from(japanese, 'utf16le').swap16().toString('hex');
   const content = `BT /F1 12 Tf 20 100 Td (${text}) Tj /F2 12 Tf 0 -20 Td <${hex}> Tj ET`;
   return Buffer.from(`%PDF-1.4
 1 0 obj <</Type/Catalog/Pages 2 0 R>> endobj
-2 0 obj <</Type/Pages/Kids[3 0 R]/Count 1>> endobj
-3 0 obj <</Type/Page/Parent 2 0 R/MediaBox[0 0 600 200]/Contents 4 0 R/Resources<</Font<</F1 5 0 R/F2 6 0 R>>>>>> endobj
+2 0 obj <</Type/Pages/Kids[${kids.map((_, index) => `${index + 10} 0 R`).join(' ')}]/Count ${kids.length}>> endobj
+${kids.map(page).join('\n')}
+3 0 obj <</Font<</F1 5 0 R/F2 6 0 R>>>> endobj
 4 0 obj <</Length ${content.length}>> stream
 ${content}
 endstream endobj

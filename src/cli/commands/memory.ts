@@ -1,4 +1,3 @@
-import { omitsScans } from '../../documents/pdf.js';
 import { assertCharset } from '../../documents/text.js';
 import { startServices } from '../../embedded/index.js';
 import { avoidTakenIds, findFiles, sourceOf } from '../../memory/files.js';
@@ -76,9 +75,9 @@ async function addFiles(memory: Memory, files: SourceFile[], charset?: string): 
       const read = new Map<string, KnowledgeDocument[]>();
       for (const file of group) {
         try {
-          const documents = await readDocuments(file, charset);
+          const { documents, scannedShare } = await readDocuments(file, charset);
           read.set(file.source, documents);
-          if (documents.some(({ text }) => omitsScans(text))) partlyRead.push(file.path);
+          if (scannedShare) partlyRead.push(file.path);
         } catch (error) {
           if (!isPerdureError(error)) throw error;
           refusals.push(error);
