@@ -1,4 +1,5 @@
 import { setTimeout as delay } from 'node:timers/promises';
+import { activityInfo } from '@temporalio/activity';
 import { ModelError, openai } from 'perdure';
 import { scriptedModel } from 'perdure/testing';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
@@ -49,11 +50,25 @@ const flaky = scriptedModel(
   { id: 'flaky' },
 );
 
+const blocker = gate();
+const activityAttempts = { blocker: [], queued: [], alone: [] };
+const refusesOnce = scriptedModel(
+  async ({ run }) => {
+    const count = activityAttempts[run.context].push(activityInfo().attempt);
+    if (run.context === 'blocker') await blocker.opened;
+    else if (count === 1)
+      throw new ModelError('provider_unavailable', 'Slow down.', { retryAfterMs: 1000, details: { status: 429 } });
+    return 'Done.';
+  },
+  { id: 'refuses-once', rateLimit: { concurrency: 1 } },
+);
+
 let stack;
 beforeAll(async () => {
   stack = await openStack([
     helper(oneAtATime),
     helper(flaky, { name: 'flaky' }),
+    helper(refusesOnce, { name: 'refused-once' }),
     helper(scriptedModel([calling('send'), 'Done.']), { name: 'sender', tools: [limitedTool] }),
     helper(slow, { name: 'slow', tools: [anyTool('look')] }),
     helper([refusing, scriptedModel(['Done.'], { id: 'spare' })], { name: 'with-spare' }),
@@ -126,6 +141,24 @@ describe.concurrent('a rate limit', () => {
     for (const _ of [1, 2])
       expect((await (await stack.client.start('with-spare', 'Go.')).result()).answer).toBe('Done.');
     expect(refusing.requests).toHaveLength(1);
+  });
+
+  test('that is busy takes a refused call back at once, where a call alone waits for Retry-After', async ({
+    expect,
+  }) => {
+    const start = (context) => stack.client.start('refused-once', 'Go.', { context });
+    const blocking = await start('blocker');
+    await expect.poll(() => activityAttempts.blocker).toHaveLength(1);
+    const queued = await start('queued');
+    await expect.poll(async () => (await queued.describe()).heldUp?.reason).toBe('rate_limit');
+    blocker.open();
+    await resultsOf([blocking, queued]);
+    expect(activityAttempts.queued).toEqual([activityAttempts.queued[0], activityAttempts.queued[0]]);
+
+    // The learned rate would have the next call wait for its turn.
+    await sql('delete from perdure.rate_limits where key like $1', [`%${stack.taskQueue}%refuses-once`]);
+    await (await start('alone')).result();
+    expect(activityAttempts.alone).toEqual([1, 2]);
   });
 });
 

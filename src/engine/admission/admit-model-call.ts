@@ -25,6 +25,8 @@ export interface AdmittedCall {
   turn?: AdmittedTurn;
   /** When it asked the rate limiter, by `performance.now()`. */
   askedAt: number;
+  /** Its rate limit was busy. */
+  waitedForTurn: boolean;
 }
 
 type Refused = { kind: 'refused'; outcome: JobOutcome; cause?: Failure };
@@ -77,10 +79,12 @@ export async function admitModelCall(
     throw await beginWait(applicant, turn);
   }
 
+  const admitted = turn?.kind === 'admitted' ? turn : undefined;
+  const waitedForTurn = admitted !== undefined && (admitted.delayMs > 0 || isWaiting(applicant));
   if (metered || isWaiting(applicant)) await recordStart(applicant, model.id, metered);
   if (job.allowance?.until !== undefined) job.allowance.until += stoppedMs();
   environment.rateLimiter.noteSent(model.id);
-  return { kind: 'admitted', metered, key, turn: turn?.kind === 'admitted' ? turn : undefined, askedAt };
+  return { kind: 'admitted', metered, key, turn: admitted, askedAt, waitedForTurn };
 }
 
 export async function rateLimitKeyOf({ environment }: RunContext, { model, job }: ModelAttempt): Promise<string> {

@@ -25,6 +25,8 @@ const POLL_MS = 40;
  */
 const RUNS_FOR_OUTAGE = 5;
 const STATED_LIMIT_INTERVAL_MS = 10_000;
+/** Retry-After is rounded up to whole seconds, so a provider that sends 1 may be ready at once. */
+export const RETRY_AFTER_ROUNDING_MS = 1000;
 
 export interface LimitedCall {
   key: string;
@@ -107,8 +109,8 @@ export class RateLimiter {
     accepted.current = Math.max(0, accepted.current - 1);
     // One worker's count is a lower bound for all workers', and a rate that is too low soon rises.
     const perSecond = Math.max(accepted.current, accepted.previous, 5);
-    // Retry-After is rounded up to whole seconds, so its last second is ignored.
-    await recordRateRefusal(this.database, key, { perSecond, pauseMs: Math.max(0, retryAfterMs - 1000), ageMs });
+    const pauseMs = Math.max(0, retryAfterMs - RETRY_AFTER_ROUNDING_MS);
+    await recordRateRefusal(this.database, key, { perSecond, pauseMs, ageMs });
   }
 
   async noteStatedLimit(key: string, limit: RateLimit): Promise<void> {

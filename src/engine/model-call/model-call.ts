@@ -15,10 +15,10 @@ import type { Model, ModelReply, ModelRequest, RateLimit, ToolChoice } from '../
 import type { Reason, RunInfo } from '../../protocol/run.js';
 import { writeEnding } from '../../temporal/finish.js';
 import type { ActiveRun } from '../active-run.js';
-import type { ModelAdmission } from '../admission/admit-model-call.js';
+import type { AdmittedCall, ModelAdmission } from '../admission/admit-model-call.js';
 import { admitModelCall } from '../admission/admit-model-call.js';
 import type { Metered } from '../admission/metered.js';
-import { reportModelCall } from '../admission/report-model-call.js';
+import { mayRequeue, reportModelCall } from '../admission/report-model-call.js';
 import type { Claim, ClaimRequest } from '../claims.js';
 import type { RunContext } from '../environment.js';
 import { backoff, isStop, replaced, retryLater } from '../failures.js';
@@ -209,7 +209,7 @@ async function attemptJob(
     case 'aborted':
       return recordAbort(run, attempt, sent);
     case 'failed':
-      if (sent.failure.reason !== 'quota') return climbLadder(context, attempt, sent);
+      if (sent.failure.reason !== 'quota') return climbLadder(context, attempt, { ...sent, admission });
       await recordFailure(run, attempt, sent.failure);
       return { kind: 'try_again' };
   }
@@ -266,7 +266,7 @@ async function recordAbort(
 async function climbLadder(
   context: RunContext,
   attempt: ModelAttempt,
-  sent: { failure: Failure; reply?: Reply },
+  sent: { failure: Failure; reply?: Reply; admission: AdmittedCall },
 ): Promise<AttemptOutcome> {
   const { environment, run } = context;
   const { job, claim, model, slot, size, metered, remedies = {} } = attempt;
@@ -304,6 +304,7 @@ async function climbLadder(
   const { slot: nextSlot, earlier } = nextModel(run, job, failures) ?? next;
   if (earlier.at(-1)?.reason !== 'provider_unavailable') return { kind: 'try_again' };
   const outages = failures.filter((each) => each.reason === 'provider_unavailable').length;
+  if (nextSlot === slot && mayRequeue(sent.admission, failure, outages)) return { kind: 'try_again' };
   const wait = (nextSlot === slot ? retryAfterMs : undefined) ?? backoff(failure.isolated ? 1 : outages);
   throw retryLater(reason, Math.min(wait, (job.allowance?.until ?? Infinity) - Date.now()));
 }
