@@ -14,7 +14,7 @@ type Report = Record<string, unknown>;
 
 const SIZES: Record<string, number> = { quota: 100, declared: 1000, learned: 1000, batch: 20_000 };
 const STARTS_AT_ONCE = 20;
-const PROBE_INTERVAL_MS = 5000;
+const PROBE_INTERVAL_MS = 1000;
 /** Those of the embedded server, and fairness between tenants. */
 const TEMPORAL_SETTINGS = [
   'system.enableActivityEagerExecution=true',
