@@ -75,6 +75,7 @@ withStartOptions(
     .option('--max-cost <usd>', 'the most that the whole batch may cost, in USD', dollars)
     .option('--concurrency <count>', 'how many runs execute at once (default: 100)', wholeNumber)
     .option('--retry-failed', 'retry the items that failed, from their last step')
+    .option('--keep-results', 'resume even though the agent has changed since some items completed')
     .option('--fresh', 'start over instead of resuming'),
   { session: false },
 )

@@ -13,7 +13,14 @@ import { PRIORITIES } from '../protocol/run.js';
 import { advanceBatch } from '../store/advance-batch.js';
 import { assertKnownAgent } from '../store/agents.js';
 import type { BatchResult, ItemState, NewBatch, NewItem } from '../store/batch-items.js';
-import { findSameBatch, readBatchDefaults, readItems, runIdOf, storeBatch } from '../store/batch-items.js';
+import {
+  findSameBatch,
+  readBatchDefaults,
+  readItems,
+  readResultVersions,
+  runIdOf,
+  storeBatch,
+} from '../store/batch-items.js';
 import type { BatchProgress, BatchSummary } from '../store/batches.js';
 import {
   batchNotFound,
@@ -231,6 +238,12 @@ export class Batch<Answer = unknown> {
     const defaults = await readBatchDefaults(this.#link.database, await this.#find());
     if (!defaults) throw batchNotFound(this.id);
     return defaults.permissions;
+  }
+
+  /** Returns each version of the agent that completed an item. Runs that have been deleted are not counted. */
+  async versions(): Promise<string[]> {
+    await this.describe();
+    return readResultVersions(this.#link.database, await this.#find());
   }
 
   /** Waits until no item is queued or running, and returns the progress. */

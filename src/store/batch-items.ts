@@ -159,6 +159,15 @@ export async function readBatchDefaults(database: Queryable, key: string): Promi
   return row && JSON.parse(row.defaults);
 }
 
+export async function readResultVersions(database: Queryable, key: string): Promise<string[]> {
+  const rows = await database.query<{ version: string }>(
+    `select distinct version from perdure.batch_items i join perdure.runs r on r.key = i.run
+     where i.batch = $1 and i.state = 'completed' and version is not null order by version`,
+    [key],
+  );
+  return rows.map(({ version }) => version);
+}
+
 export function runIdOf(runPrefix: string, position: number, attempt = 1): string {
   return `${runPrefix}-${position}${attempt > 1 ? `-${attempt}` : ''}`;
 }

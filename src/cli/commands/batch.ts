@@ -3,26 +3,23 @@ import { dirname, resolve, sep } from 'node:path';
 import { setTimeout as delay } from 'node:timers/promises';
 import cliProgress from 'cli-progress';
 import { positionOfRun } from '../../client/batch.js';
-import type { Batch, BatchSummary, Client } from '../../client/index.js';
+import type { Batch, BatchSummary } from '../../client/index.js';
 import { digest } from '../../journal/json.js';
-import { isPerdureError, messageOf, PerdureError } from '../../protocol/errors.js';
+import { messageOf, PerdureError } from '../../protocol/errors.js';
 import { formatUsageCost } from '../../protocol/usage.js';
 import { loadAgents, pickAgent } from '../agents-file.js';
 import { readItemSource } from '../batch-items.js';
 import { resultFormatOf, resultLines, writeResults } from '../batch-results.js';
+import { prepareResume, type ResumeFlags } from '../batch-resume.js';
 import { FAILURE, interruptSignal } from '../exit.js';
 import { type StartFlags, startOptionsOf, withPrivateWorker } from '../private-worker.js';
 import { PROGRESS_BAR } from '../progress-bar.js';
 import { reserveStdout, stderr, stdout } from '../terminal.js';
 
-interface BatchFlags extends StartFlags {
+interface BatchFlags extends StartFlags, ResumeFlags {
   out?: string;
   task?: string;
   charset?: string;
-  maxCost?: number;
-  concurrency?: number;
-  retryFailed?: boolean;
-  fresh?: boolean;
 }
 
 const POLL_MS = 500;
@@ -50,14 +47,9 @@ export async function batch(file: string, itemsPath: string, flags: BatchFlags):
 
   await withPrivateWorker({ agents: [agent], taskQueue: id, nameOfRun }, async (client) => {
     const signal = interruptSignal();
-    const isResumed = await resumeBatch(client, id, flags);
-    const reuse = isResumed || flags.fresh ? undefined : await findLatest(client, series);
+    const reuse = await prepareResume(client, { id, series, agent }, flags);
     const options = { ...runOptions, id, reuse, concurrency, budget: { cost: maxCost }, onLimit: 'pause' } as const;
     const started = await client.batch(agent.name, items, options);
-    if (reuse)
-      stderr.line(
-        'The items have changed. Those that are the same, and completed, keep their results. To run them all, use --fresh.',
-      );
     const summary = await showProgress(started, signal);
 
     if (out === undefined) for await (const line of resultLines(started, 'jsonl')) stdout.line(line.trimEnd());
@@ -80,32 +72,6 @@ async function checkOutput(out: string, itemsPath: string): Promise<void> {
 
 function shortHash(value: unknown): string {
   return Buffer.from(digest(value), 'base64url').toString('hex', 0, 6);
-}
-
-async function findLatest(client: Client, series: string): Promise<string | undefined> {
-  return (await client.batches({ limit: 1000 })).find(({ id }) => id.startsWith(series))?.id;
-}
-
-/** Returns false if there is no such batch, or if it was deleted to start over. */
-async function resumeBatch(client: Client, id: string, flags: BatchFlags): Promise<boolean> {
-  const earlier = client.getBatch(id);
-  const found = await earlier.describe().catch((error: unknown) => {
-    if (!isPerdureError(error, 'not_found')) throw error;
-  });
-  if (!found) return false;
-  if (flags.fresh) {
-    await earlier.cancel();
-    await earlier.done();
-    await earlier.delete();
-    return false;
-  }
-  stderr.line(
-    `Resuming the batch ${id}, with ${found.completed} of ${found.total} completed. To start over, use --fresh.`,
-  );
-  // Leaving --max-cost out must not lift the cap.
-  await earlier.update({ concurrency: flags.concurrency, budget: { cost: flags.maxCost ?? found.budget.cost } });
-  if (flags.retryFailed) await earlier.retryFailed();
-  return true;
 }
 
 /** Returns when the batch is done, has reached its cap, or the signal aborts. */

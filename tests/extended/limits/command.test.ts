@@ -87,6 +87,23 @@ test('an unreadable document in a folder fails alone, and runs alone once it is 
   expect((await run('--fresh')).results[1].runId).not.toBe(first.results[1].runId);
 });
 
+test("a changed agent's earlier results are kept only if the user says so", async (context) => {
+  const project = makeProject(context, { 'agents.ts': AGENTS, 'docs/a.txt': 'One' });
+  const run = (...flags) => project.run(['batch', 'agents.ts', 'docs', ...flags]);
+  const refusal = { code: 1, stdout: '', stderr: expect.stringMatching(/has changed.*--fresh.*--keep-results/) };
+  const first = await run();
+
+  project.write('agents.ts', AGENTS.replace("instructions: ''", "instructions: 'Be brief.'"));
+  expect(await run()).toMatchObject(refusal);
+  project.write('docs/b.txt', 'Two');
+  expect(await run()).toMatchObject(refusal);
+  expect(await run('--keep-results')).toMatchObject({ code: 0, stdout: expect.stringContaining(first.stdout) });
+
+  const fresh = await run('--fresh');
+  expect(fresh.stdout).not.toContain(first.stdout);
+  expect(await run()).toMatchObject({ code: 0, stdout: fresh.stdout });
+});
+
 test('each field of a structured answer has a column', async () => {
   const items = [{ answer: { party: '=A', days: 30, terms: ['x'] } }, { status: 'failed' }];
   const batch = { items: async () => items.map((result, id) => ({ id, result })) };
