@@ -15,7 +15,7 @@ import { PerdureError } from '../protocol/errors.js';
 import type { RunEvent } from '../protocol/events.js';
 import { keyOf } from '../protocol/ids.js';
 import { holdsAll } from '../protocol/permissions.js';
-import type { Scope } from '../protocol/run.js';
+import type { Priority, Scope } from '../protocol/run.js';
 import { downloadResponse } from '../server/download.js';
 import { lineageOfSession, readSessionPermissions } from '../store/permissions.js';
 import { readRunControl } from '../store/run-control.js';
@@ -31,6 +31,7 @@ import { actionOf, type ChatAction, type ChatBody, type ClientReply, type UserMe
 export interface Participant extends Scope, Answerer, Omit<UiOptions, 'isChat'> {
   permissions: readonly string[];
   context?: unknown;
+  priority?: Priority;
   /** False shows each reply only once it is whole, and `verify` has accepted it. */
   liveText: boolean;
 }
@@ -197,11 +198,11 @@ export class Chat {
     message: UserMessage,
     { agent, through, ifBusy }: { agent: string; through: number; ifBusy: 'queue' | 'interrupt' },
   ): Promise<RunId> {
-    const { tenant, user, permissions, context } = this.participant;
+    const { tenant, user, permissions, context, priority } = this.participant;
     const { id: messageId, content } = message;
     const id = this.runIdOf(message, through);
     const options = { id, tenant, user, session: this.id, messageId, ifBusy, permissions: [...permissions], context };
-    await this.client.start(agent, content, options);
+    await this.client.start(agent, content, { ...options, priority });
     return { id, key: keyOf({ tenant, id }) };
   }
 

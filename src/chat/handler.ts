@@ -2,7 +2,7 @@ import { z } from 'zod';
 import type { Client } from '../client/client.js';
 import { titleOption } from '../client/session.js';
 import { cursorOption, functionOption, labelOption, parseOptions } from '../protocol/options.js';
-import type { Scope } from '../protocol/run.js';
+import { PRIORITIES, type Priority, type Scope } from '../protocol/run.js';
 import { HttpError, toErrorResponse, toTextErrorResponse } from '../server/errors.js';
 import { parseBody } from '../server/parse-body.js';
 import { installedVersion, requestedVersion } from './ai-sdk-version.js';
@@ -15,6 +15,8 @@ export interface ChatIdentity extends Scope {
   permissions?: string[];
   /** The `context` of the runs that they start. */
   context?: unknown;
+  /** The priority of the runs that they start. Default: `'normal'`. */
+  priority?: Priority;
   /** Shows them the model's reasoning, which may quote anything that a tool returned. Default: false. */
   reasoning?: boolean;
   /** Shows them every tool's input and output, and the text of errors, whatever `toClient` says. Default: false. */
@@ -72,6 +74,7 @@ const identity = z.object({
   user: labelOption.optional(),
   permissions: z.array(z.string()).default([]),
   context: z.unknown().optional(),
+  priority: z.enum(PRIORITIES).optional(),
   reasoning: z.boolean().default(false),
   toolData: z.boolean().default(false),
 });

@@ -39,9 +39,16 @@ export function formatStatus(status: Status): Segment {
   return styled(status === 'waiting' ? 'yellow' : 'red', status);
 }
 
-export function stepLine(step: { step: number; model: string; usage: Usage; durationMs: number }): Segment[] {
+export function stepLine(step: {
+  step: number;
+  model: string;
+  usage: Usage;
+  durationMs: number;
+  omitted?: string[];
+}): Segment[] {
   const details = `  ${step.model}, ${formatSpend(step.usage)}, ${formatDuration(step.durationMs)}`;
-  return [styled('bold', `step ${step.step}`), styled('dim', details)];
+  const omitted = (step.omitted ?? []).map((note) => styled('yellow', `\n  left out: ${formatBriefly(note)}`));
+  return [styled('bold', `step ${step.step}`), styled('dim', details), ...omitted];
 }
 
 export function callLine(call: { id: string; tool: string; input: unknown }): Segment[] {

@@ -16,7 +16,7 @@ export function redactPending(pending: Pending): Pending {
 }
 
 export function redactResult(result: RunResult): RunResult {
-  if (result.status === 'completed') return pick(result, 'status', 'answer', 'sources', 'usage');
+  if (result.status === 'completed') return pick(result, 'status', 'answer', 'sources', 'omitted', 'usage');
   return { ...pick(result, 'status', 'reason', 'partial', 'unread', 'usage'), message: messageForUser(result) };
 }
 
@@ -51,7 +51,7 @@ export function redactDescription(description: RunDescription): RunDescription {
 
 export function redactEpisode(episode: Episode): object {
   const steps = episode.steps.map((step) => ({
-    ...pick(step, 'step', 'agent', 'model', 'text', 'sources', 'messages', 'usage', 'durationMs'),
+    ...pick(step, 'step', 'agent', 'model', 'text', 'sources', 'omitted', 'messages', 'usage', 'durationMs'),
     calls: step.calls.map((call) => pick(call, 'id', 'tool', 'status', 'durationMs')),
   }));
   return { ...pick(episode, 'id', 'agent', 'task', 'status', 'answer', 'success', 'usage'), steps };
@@ -87,7 +87,7 @@ const KEPT = {
     ...(event.purpose === 'closing' && pick(event, 'text')),
   }),
   'step.finished': (event) => ({
-    ...pick(event, 'agent', 'model', 'text', 'sources', 'saw', 'usage', 'durationMs'),
+    ...pick(event, 'agent', 'model', 'text', 'sources', 'omitted', 'saw', 'usage', 'durationMs'),
     calls: event.calls.map((call): { id: string; tool: string; input?: Json } => pick(call, 'id', 'tool')),
   }),
   'answer.checked': (event) => pick(event, 'accepted'),

@@ -69,7 +69,10 @@ export function omittedMediaNote({ type, name, mediaType }: MediaPart, { keepIma
   const label = [name, mediaType].filter(Boolean).join(', ');
   if (keepImages !== undefined) return `[An older image was removed to make room: ${label}]`;
   if (media === 'earlier_runs') return `[An earlier attachment was removed to stay within a spending limit: ${label}]`;
-  const cause = media === 'failed_runs' ? 'the request that held it failed' : "the model's provider rejected it";
+  const cause =
+    media === 'failed_runs'
+      ? 'the request that held it failed'
+      : "the model's provider rejected the request that held it";
   return `[${type === 'image' ? 'An image' : 'A file'} that you cannot see, since ${cause}: ${label}]`;
 }
 

@@ -16,11 +16,12 @@ import type { CallState, RunState } from './run-state.js';
 export function endingEntries(state: RunState, ending: Ending, earlier: NewEntry[] = []): NewEntry[] {
   const usage = earlier.reduce((sum, { body }) => addUsage(sum, 'usage' in body ? body.usage : {}), state.usage);
   const unread = state.unread.map(({ content }) => simplify(content));
-  const cited = earlier.flatMap(({ type, body }) => (type === 'step.finished' && body.sources) || []);
-  const sources = distinctSources([...state.sources, ...cited]);
+  const steps = earlier.flatMap((entry) => (entry.type === 'step.finished' ? [entry.body] : []));
+  const sources = distinctSources([...state.sources, ...steps.flatMap((step) => step.sources ?? [])]);
+  const omitted = [...state.omitted, ...steps.flatMap((step) => step.omitted ?? [])];
   const result: RunResult =
     ending.status === 'completed'
-      ? { ...ending, usage, ...(sources && { sources }) }
+      ? { ...ending, usage, ...(sources && { sources }), ...(omitted.length > 0 && { omitted }) }
       : { ...ending, usage, ...(unread.length > 0 && { unread }) };
   return [...earlier, { type: 'run.finished', name: names.end, body: { result } }];
 }

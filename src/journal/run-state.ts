@@ -110,6 +110,8 @@ export class RunState {
   readonly steps = new Map<number, StepState>();
   /** The web pages that the provider has cited, with repeats. */
   readonly sources: Source[] = [];
+  /** The notes that stood for what the steps' requests left out. */
+  readonly omitted: string[] = [];
   /** Which agent took over, by step. */
   readonly handoffs = new Map<number, string>();
   readonly calls = new Map<string, CallState>();
@@ -258,6 +260,7 @@ export class RunState {
   private addStep({ body, step = 0, at }: Entry<'step.finished'>): void {
     const setup = this.setup as Setup;
     if (body.sources) this.sources.push(...body.sources);
+    if (body.omitted) this.omitted.push(...body.omitted);
     const calls = body.calls.map((call) => ({
       ...call,
       setup,

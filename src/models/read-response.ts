@@ -7,6 +7,8 @@ import { type Fields, parseFields } from './json.js';
 
 /** How long a server may take to close a stream that is complete, before its connection is dropped. */
 const LINGER_MS = 1000;
+/** A reply of 128,000 tokens, streamed a token at a time, is about 40 MB. One that never ends would fill the worker's memory. */
+const MAX_RESPONSE_MB = 128;
 
 interface ReaderOptions extends DeltaListeners {
   format: ApiFormat;
@@ -22,6 +24,7 @@ export class ResponseReader {
   billed = false;
   readonly #body: ReadableStreamDefaultReader<Uint8Array> | undefined;
   readonly #decoder = new StringDecoder();
+  #bytes = 0;
 
   constructor(
     private readonly response: Response,
@@ -93,6 +96,11 @@ export class ResponseReader {
     const chunk = (await this.#body?.read())?.value;
     this.options.signal.throwIfAborted();
     if (!chunk) return undefined;
+    this.#bytes += chunk.byteLength;
+    if (this.#bytes > MAX_RESPONSE_MB * 2 ** 20) {
+      const message = `${this.options.host} sent a reply of more than ${MAX_RESPONSE_MB} MB.`;
+      throw new ModelError('malformed_reply', message, { billed: true });
+    }
     this.options.onChunk();
     return this.#decoder.write(chunk);
   }

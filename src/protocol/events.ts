@@ -56,6 +56,8 @@ interface EventFields {
     saw: number;
     /** The web pages that the provider cited. */
     sources?: Source[];
+    /** The notes that the model read, from this step on, in place of images, files or messages that were left out. */
+    omitted?: string[];
     calls: { id: string; tool: string; input: Json }[];
   };
   /** The `output` schema or `verify` checked an answer. */
@@ -141,6 +143,7 @@ const FIELDS: { [Type in keyof Bodies]: (body: Bodies[Type]) => Omit<EventFields
     proposed: body.proposed,
     saw: body.saw,
     sources: body.sources,
+    omitted: body.omitted,
     calls: body.calls.map((call) => ({
       id: call.id,
       tool: call.tool,

@@ -145,6 +145,8 @@ export type RunResult<Answer = unknown> = {
       answer: Answer;
       /** The web pages that the provider cited in any step, if it did. */
       sources?: Source[];
+      /** Set if this run left images, files or messages out of a request: the notes that the model read in their place. */
+      omitted?: string[];
       reason?: undefined;
       message?: undefined;
       partial?: undefined;
@@ -152,6 +154,7 @@ export type RunResult<Answer = unknown> = {
   | (Stop & {
       answer?: undefined;
       sources?: undefined;
+      omitted?: undefined;
       /** Messages that were sent, but that the model never read. */
       unread?: (string | Part[])[];
     })

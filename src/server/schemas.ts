@@ -16,6 +16,10 @@ const sources = z
   .array(z.object({ url: text, title: text }))
   .optional()
   .describe('The web pages that the provider cited.');
+const omitted = z
+  .array(text)
+  .optional()
+  .describe('The notes that the model read in place of content that was left out.');
 
 const part = z.union([
   z.strictObject({ type: z.literal('text'), text }),
@@ -164,6 +168,7 @@ const result = z
     status: z.enum(FINAL_STATUSES),
     answer: z.unknown().optional().describe('Only when completed.'),
     sources,
+    omitted,
     reason: text.optional(),
     message: text.optional(),
     partial: text.optional(),
@@ -204,7 +209,7 @@ const step = z.object({
   reasoning: text.optional(),
   sources,
   messages: z.array(content).optional(),
-  omitted: z.array(text).optional(),
+  omitted,
   usage,
   durationMs: z.number(),
   calls: z.array(call),

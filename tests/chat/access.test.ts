@@ -2,7 +2,7 @@
 import * as sdk from 'ai';
 import { createHandler } from 'perdure/server';
 import { afterAll, beforeAll, describe, test } from 'vitest';
-import { pendingOf, quiet, unique } from '../support/harness.js';
+import { pendingOf, quiet, sql, unique } from '../support/harness.js';
 import { handlerFor, lastRequest, openChatStack, openTab, SECRET, textsOf } from './support.js';
 
 let stack;
@@ -279,4 +279,16 @@ describe.concurrent('with an input guard', () => {
     expect(reloaded.chat.error?.message).toContain('cannot be regenerated');
     expect(tab.record.requests).toEqual([]);
   });
+});
+
+test("starts runs at the identity's priority", async ({ expect }) => {
+  const user = unique();
+  const tab = open({ user, identity: { priority: 'high' } });
+  await tab.chat.sendMessage({ text: 'Hello.' });
+  const [{ request }] = await sql(
+    `select perdure.readable(body) -> 'request' as request from perdure.journal join perdure.runs on key = run
+     where user_id = $1 and name = 'request'`,
+    [user],
+  );
+  expect(request.priority).toBe('high');
 });

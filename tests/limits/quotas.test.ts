@@ -17,14 +17,16 @@ const researcher = helper(twoSteps({ id: 'small' }), {
   tools: [paid('read')],
 });
 const usage = { inputTokens: 10, outputTokens: 10 };
-const verbose = scriptedModel(
-  ({ maxOutputTokens }) => ({
-    text: 'So',
-    finish: 'length',
-    usage: { inputTokens: 10, outputTokens: maxOutputTokens },
-  }),
-  { cost: price },
-);
+const writerOf = (tokens) =>
+  scriptedModel(
+    ({ maxOutputTokens }) => ({
+      text: 'So',
+      finish: tokens > maxOutputTokens ? 'length' : 'stop',
+      usage: { inputTokens: 10, outputTokens: Math.min(tokens, maxOutputTokens) },
+    }),
+    { cost: price },
+  );
+const verbose = writerOf(Infinity);
 /** A token for each byte, at a dollar for a million. */
 function embedderThat(wait = async () => {}, options: object = { price: 1 }) {
   const fetch = async (_, { body }) => {
@@ -60,11 +62,14 @@ const breaking = scriptedModel(
 );
 const writing = new Set();
 /** Writes until it is stopped. */
-const endless = (options) =>
-  scriptedModel(
-    ({ run, signal }) => writing.add(run.id) && new Promise((_, reject) => signal.addEventListener('abort', reject)),
-    { id: 'endless', cost: price, ...options },
-  );
+const endless = (options, reasoning = '') => ({
+  ...scriptedModel([], { id: 'endless', cost: price, ...options }),
+  generate({ run, signal, onReasoning }) {
+    onReasoning(reasoning);
+    writing.add(run.id);
+    return new Promise((_, reject) => signal.addEventListener('abort', reject));
+  },
+});
 const agents = [
   helper(endless(), { name: 'endless' }),
   helper(endless({ stopsOnAbort: true }), { name: 'stoppable' }),
@@ -76,6 +81,8 @@ const agents = [
   helper(twoSteps(), { name: 'payer', tools: [paid('write')] }),
   helper(twoSteps({ cost: undefined }), { name: 'unpriced', tools: [look] }),
   helper(verbose, { name: 'verbose' }),
+  helper(writerOf(5000), { name: 'lengthy' }),
+  helper(endless({ stopsOnAbort: true }, 'Hm. '.repeat(3000)), { name: 'thinker' }),
   helper(
     scriptedModel(
       [
@@ -186,16 +193,20 @@ describe.concurrent('a quota', () => {
     expect(answer).toMatch(/^Read\.\|\[A file that you cannot see.*Hi\.$/s);
   });
 
-  test("with no room for an earlier run's attachment lets the session go on, and advises waiting if that helps", async ({
-    expect,
-  }) => {
+  test("with no room for an earlier run's attachment keeps it, and advises waiting", async ({ expect }) => {
     const { tenant, view } = await tenantWith({ tokens: 60_000 });
-    const send = async (task, session = 's') => (await view.start('reader', task, { session })).result();
+    const send = async (task) => (await view.start('reader', task, { session: 's' })).result();
     expect(await send(withText('Read.', pdf(10)))).toMatchObject({ answer: 'Read.|FILE' });
-    expect((await send(withText('Read.', pdf(10)), 'other')).message).toContain('wait for the next month');
     await client.setQuota({ tenant }, { tokens: 30_000, per: 'month' });
-    for (const task of ['Hi.', 'Again.'])
-      expect((await send(task)).answer).toContain('An earlier attachment was removed');
+    expect((await send('Hi.')).message).toContain('wait for the next month');
+    await client.setQuota({ tenant }, { tokens: 200_000, per: 'month' });
+    expect((await send('Again.')).answer).toContain('FILE');
+  });
+
+  test('asks again for a reply that only its first reservation was too small for', async ({ expect }) => {
+    const { view } = await tenantWith({ tokens: 12_000 });
+    expect(await (await view.start('lengthy', 'Go.')).result()).toMatchObject({ status: 'completed' });
+    expect((await view.quota()).spent.tokens).toBe(10 + 4096 + 10 + 5000);
   });
 
   test('charges a broken stream at its worst case, and marks the usage as an upper bound', async ({ expect }) => {
@@ -228,6 +239,10 @@ describe.concurrent('a quota', () => {
     expect(whole).toMatchObject({ model: 'endless', outputTokens: 16_000, unconfirmedCost: whole.cost });
     expect(stopped.outputTokens).toBeGreaterThanOrEqual(300);
     expect(stopped.outputTokens).toBeLessThanOrEqual(300 * (stopped.seconds + 1));
+  });
+
+  test('charges a stopped reply for the reasoning that it streamed', async ({ expect }) => {
+    expect((await stopReply('thinker', { cost: 50 })).outputTokens).toBeGreaterThanOrEqual(12_000);
   });
 
   test.for([{ tokens: 20_000 }, { cost: 0.02 }])(

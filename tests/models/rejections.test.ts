@@ -117,18 +117,33 @@ for (const [kind, error] of Object.entries({
   'words that say nothing': rejection('Bad request'),
 })) {
   scenario(
-    `an image that is rejected with ${kind} becomes a note, for the model and in the episode`,
+    `an image that is rejected with ${kind} becomes a note, for the model and for the caller`,
     { replies: (turn) => (hasImage(turn) ? error : 'I see none.') },
     async ({ expect, start, ask, requests }) => {
       const run = await start(withText('Look', png()));
       expect((await run.result()).answer).toBe('I see none.');
       const [note] = (await run.episode()).steps[0].omitted;
       expect(said(requests.at(-1))[0]).toContain(note);
+      expect((await run.result()).omitted).toEqual([note]);
+      expect(await eventsOf(run)).toContainEqual(expect.objectContaining({ type: 'step.finished', omitted: [note] }));
+      expect(await (await run.toResponse(undefined, { format: 'ai-sdk' })).text()).toContain('"type":"data-omitted"');
       const sent = requests.length;
       expect([(await ask('Hi')).answer, requests.length]).toEqual(['I see none.', sent + 1]);
     },
   );
 }
+
+scenario(
+  "a batch's item whose attachment is rejected fails with the provider's message",
+  { replies: (turn) => (hasImage(turn) ? rejection('Could not process image') : 'I see none.') },
+  async ({ expect, batch }) => {
+    const items = await batch([{ task: withText('Look', png()) }, { task: 'Hi' }]);
+    expect(items.map(({ result }) => result)).toMatchObject([
+      { status: 'failed', message: expect.stringContaining('Could not process image') },
+      { status: 'completed' },
+    ]);
+  },
+);
 
 scenario(
   'a fallback that can see the image is asked before the image is given up',

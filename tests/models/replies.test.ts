@@ -57,6 +57,16 @@ test('a thousand calls at once, on all wires, each get their own reply', async (
   expect(replies.map((reply) => reply?.text)).toEqual(marks);
 });
 
+test.for(['text/event-stream', 'application/json'])('a reply of %s that never ends is given up', async (type) => {
+  const chunk = Buffer.alloc(2 ** 20, type.includes('json') ? ' ' : ': keep going\n');
+  const body = new ReadableStream({ pull: (controller) => controller.enqueue(chunk) });
+  const fetch = async () => new Response(body, { headers: { 'content-type': type } });
+  await expect(modelOn('chat', { fetch }).generate(requestWith())).rejects.toMatchObject({
+    code: 'malformed_reply',
+    message: expect.stringContaining('more than 128 MB'),
+  });
+});
+
 describe('on chat', () => {
   const delta = (fields: object, more = {}) => ({ choices: [{ delta: fields, ...more }] });
   const fragment = (where: object, name: string | undefined, json: unknown) =>

@@ -40,8 +40,13 @@ export function scenarios() {
       const start = (task = 'Do it.', options = {}) => stack.client.start(entry.name, task, { session, ...options });
       /** Runs the session's next turn. */
       const ask = async (...input) => (await start(...input)).result();
+      const batch = async (items) => {
+        const started = await stack.client.batch(entry.name, items);
+        await started.done();
+        return started.items();
+      };
       const [server, fallback] = entry.served.map((each) => each.server);
-      await check({ expect, start, ask, server, requests: server.requests, fallback });
+      await check({ expect, start, ask, batch, server, requests: server.requests, fallback });
       expect(server.rejected).toEqual([]);
     });
   };

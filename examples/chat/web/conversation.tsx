@@ -104,7 +104,7 @@ export function Conversation({
           required
         />
         {isBusy ? (
-          <button key="stop" type="button" onClick={() => stopReply(id)}>
+          <button key="stop" type="button" disabled={status === 'submitted'} onClick={() => stopReply(id)}>
             Stop
           </button>
         ) : (

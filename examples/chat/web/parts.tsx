@@ -41,6 +41,8 @@ export function MessagePart({
       return <a href={part.url}>{part.title ?? part.url}</a>;
     case 'data-pending':
       return part.data.message && <p className="hint">{part.data.message}</p>;
+    case 'data-omitted':
+      return <p className="hint">The model could not be shown everything: {part.data.notes.join(' ')}</p>;
     case 'data-ended':
       return <p className="hint">{part.data.status === 'cancelled' ? 'Stopped.' : 'This reply did not finish.'}</p>;
     default:

@@ -39,6 +39,8 @@ export type ChatData = {
   };
   /** The step's answer was not accepted, and the model will try again. */
   refused: { step: number };
+  /** Images, files or messages were left out of the step's request. The model read these notes in their place. */
+  omitted: { notes: string[] };
   /** The run ended without an answer. */
   ended: Pick<RunResult, 'status' | 'reason' | 'message'>;
   /** Sent only to `onData`: a model call is being retried, or the run is held up. */

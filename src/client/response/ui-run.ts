@@ -187,10 +187,17 @@ export class UiRun {
     text,
     calls,
     sources = [],
-  }: Pick<StreamedEvent<'step.finished'>, 'text' | 'calls' | 'sources'>): void {
+    omitted,
+  }: Pick<StreamedEvent<'step.finished'>, 'text' | 'calls' | 'sources' | 'omitted'>): void {
     const step = Object.assign(this.editDraft(), { text });
     this.endDraft();
     this.lastStep = { step, calls: calls.map(({ id }) => id) };
+    if (omitted)
+      this.setPart(step, {
+        type: 'data-omitted',
+        id: `${this.runId}:${this.reply.steps.length}`,
+        data: { notes: omitted },
+      });
     for (const { url, title } of sources) step.parts.set(url, { type: 'source-url', sourceId: url, url, title });
     for (const { id, tool, input } of calls) {
       const call = { toolCallId: toolCallIdOf(this.runId, id), tool, step, input };

@@ -125,9 +125,10 @@ async function fitQuotas(context: RunContext, attempt: ModelAttempt, byBudget: M
   const applicant = applicantOf(context, attempt);
   if (model.unboundedTool) return failed(attempt, 'invalid_request', unboundedToolMessage(model));
   const full = byBudget ?? meter(attempt, { cap: wantedCap(attempt), searches: maxSearchesOf(attempt) });
-  // A reply that a quota cut off is retried only once there is much more room.
   const cutOff = run.state.job(job.name).failures.filter(({ reason }) => reason === 'quota');
-  const leastCap = Math.max(SMALLEST_CAP * 2 ** cutOff.length, 2 * (cutOff.at(-1)?.usage?.outputTokens ?? 0));
+  const cutAt = cutOff.at(-1)?.usage?.outputTokens ?? 0;
+  // A first attempt may have been held below what was left, so any more room is worth a second. A third needs much more.
+  const leastCap = Math.max(SMALLEST_CAP * 2 ** cutOff.length, cutOff.length > 1 ? 2 * cutAt : cutAt + SMALLEST_CAP);
   const shortest = { cap: Math.min(full.cap, leastCap), searches: Math.min(full.searches, 1) };
   const least = worstSpend(model, size.bound, shortest.cap, shortest.searches);
   const most = worstSpend(model, size.bound, full.cap, full.searches);

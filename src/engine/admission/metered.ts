@@ -33,11 +33,17 @@ export function meter({ model, size }: ModelAttempt, { cap, searches }: Pick<Met
   };
 }
 
-/** The worst case of a call that we aborted. It goes by time, since reasoning and a call's arguments are not streamed to us. */
-export function usageOfAborted(attempt: ModelAttempt, elapsedMs: number): Partial<Usage> | undefined {
-  const { metered, model, stream } = attempt;
+/**
+ * The worst case of a call that we aborted. What has streamed is only a lower bound, since hidden reasoning and a call's
+ * arguments are not passed on to us, so it also goes by time.
+ */
+export function usageOfAborted(
+  attempt: ModelAttempt,
+  { elapsedMs, streamedBytes }: { elapsedMs: number; streamedBytes: number },
+): Partial<Usage> | undefined {
+  const { metered, model } = attempt;
   if (!metered || !model.stopsOnAbort) return metered?.estimate;
   const byTime = Math.ceil(((elapsedMs + ABORT_LAG_MS) * MAX_TOKENS_PER_SECOND) / 1000);
-  const written = Math.max(byTime, Buffer.byteLength(stream?.soFar ?? ''));
+  const written = Math.max(byTime, streamedBytes);
   return meter(attempt, { cap: Math.min(metered.cap, written), searches: metered.searches }).estimate;
 }

@@ -304,7 +304,10 @@ async function climbLadder(
   const { slot: nextSlot, earlier } = nextModel(run, job, failures) ?? next;
   if (earlier.at(-1)?.reason !== 'provider_unavailable') return { kind: 'try_again' };
   const outages = failures.filter((each) => each.reason === 'provider_unavailable').length;
-  if (nextSlot === slot && mayRequeue(sent.admission, failure, outages)) return { kind: 'try_again' };
+  // A job with few attempts must not spend them all within one busy moment.
+  const hasManyAttempts = job.maxFailures === undefined;
+  if (nextSlot === slot && hasManyAttempts && mayRequeue(sent.admission, failure, outages))
+    return { kind: 'try_again' };
   const wait = (nextSlot === slot ? retryAfterMs : undefined) ?? backoff(failure.isolated ? 1 : outages);
   throw retryLater(reason, Math.min(wait, (job.allowance?.until ?? Infinity) - Date.now()));
 }

@@ -31,6 +31,11 @@ const PROBE_TIMEOUT_MS = 30_000;
 export async function send(run: ActiveRun, attempt: ModelAttempt): Promise<SendResult> {
   const { job, claim, model, adjustment, metered, room, stream } = attempt;
   const { signal, clear } = abortAt(claim.signal, job.allowance?.until);
+  let streamedBytes = 0;
+  const onPiece = (piece: string, kind?: 'reasoning'): void => {
+    if (metered) streamedBytes += Buffer.byteLength(piece);
+    stream?.push(piece, kind);
+  };
   const request: ModelRequest = {
     ...attempt.request,
     run: job.info,
@@ -42,8 +47,8 @@ export async function send(run: ActiveRun, attempt: ModelAttempt): Promise<SendR
     plain: adjustment.plain,
     signal,
     whileWaiting: claim.whileWaiting,
-    onText: (piece) => stream?.push(piece),
-    onReasoning: (piece) => stream?.push(piece, 'reasoning'),
+    onText: (piece) => onPiece(piece),
+    onReasoning: (piece) => onPiece(piece, 'reasoning'),
     onRateLimit: (limit) => {
       attempt.statedLimit = limit;
     },
@@ -59,7 +64,11 @@ export async function send(run: ActiveRun, attempt: ModelAttempt): Promise<SendR
     const reply = toReply(attempt, attempt.interpret?.(generated) ?? generated, Math.round(performance.now() - began));
     return classifyReply(attempt, reply);
   } catch (error) {
-    if (signal.aborted) return { kind: 'aborted', usage: usageOfAborted(attempt, performance.now() - began) };
+    if (signal.aborted)
+      return {
+        kind: 'aborted',
+        usage: usageOfAborted(attempt, { elapsedMs: performance.now() - began, streamedBytes }),
+      };
     const failure = classifyError(attempt, error);
     if (failure.reason !== 'provider_unavailable' || !isServerError(failure)) return { kind: 'failed', failure };
     return { kind: 'failed', failure: await classifyServerError(run, attempt, { failure, request }) };

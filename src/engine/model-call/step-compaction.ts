@@ -54,19 +54,20 @@ function isUnaffordable({ state }: ActiveRun, { step, choice, left }: UpcomingSt
   return step === state.firstStep && 'limit' in fitCall(choice.model, size.bound, left);
 }
 
-/** Returns the omission that makes the step affordable, if an earlier run left something that it cannot pay for. */
+/**
+ * Returns the omission that makes the step affordable, if an earlier run left something that it cannot pay for. With
+ * `keepsSeen`, only what no model has read may be left out.
+ */
 export function omissionToAfford(
   run: ActiveRun,
-  { onLimit }: Pick<Agent, 'onLimit'>,
   upcoming: UpcomingStep,
-  messages: Message[],
+  { messages, keepsSeen }: { messages: Message[]; keepsSeen: boolean },
 ): Omission | undefined {
   const { transcript } = run;
   const { choice, left } = upcoming;
   if (left.tokens === Infinity && left.cost === Infinity) return undefined;
   if (!isUnaffordable(run, upcoming, transcript.sizeOf(messages, choice))) return undefined;
-  // A run that pauses lets a person choose between a higher limit and losing what the model has read.
-  return [...UNSENT, ...(onLimit === 'pause' ? [] : EARLIER_ATTACHMENTS)].find((omission) => {
+  return [...UNSENT, ...(keepsSeen ? [] : EARLIER_ATTACHMENTS)].find((omission) => {
     const { messages: reduced, notes } = omit(messages, omission, transcript.history);
     return notes.length > 0 && !isUnaffordable(run, upcoming, transcript.sizeOf(reduced, choice, [omission]));
   });
@@ -81,7 +82,7 @@ function budgetPressure(run: ActiveRun, { onLimit }: Agent, upcoming: UpcomingSt
   const messages = transcript.messagesAt(log.seq);
   if (
     !isUnaffordable(run, upcoming, transcript.sizeOf(messages, choice)) ||
-    omissionToAfford(run, { onLimit }, upcoming, messages)
+    omissionToAfford(run, upcoming, { messages, keepsSeen: false })
   )
     return undefined;
   const costPerToken = worstSpend(choice.model, 1000, 0).cost / 1000;

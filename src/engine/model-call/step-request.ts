@@ -51,11 +51,14 @@ export function prepareStep(context: RunContext, agent: Agent, input: StepReques
   const oldImages = omissionOfOldImages(whole, history, isCrowded);
   if (isCrowded && (adjustment.compact || !oldImages)) return { kind: 'compact_first' };
   if (!condensed && transcript.unsummarized.length > 0) return { kind: 'compact_first' };
-  const omissionWithin = ({ tokens, cost }: Spend = left): Omission | undefined => {
+  // An omission is permanent, while a quota renews and a run that pauses lets a person raise its budget.
+  const forBudget = omissionToAfford(run, input, { messages: whole, keepsSeen: agent.onLimit === 'pause' });
+  const forQuota = ({ tokens, cost }: Spend): Omission | undefined => {
     const least = { tokens: Math.min(tokens, left.tokens), cost: Math.min(cost, left.cost) };
-    return omissionToAfford(run, agent, { ...input, left: least }, whole);
+    return omissionToAfford(run, { ...input, left: least }, { messages: whole, keepsSeen: true });
   };
-  const omissions = [oldImages, omissionWithin(quotaLeft), adjustment.omit].filter((each) => each !== undefined);
+  const toAfford = quotaLeft ? forQuota(quotaLeft) : forBudget;
+  const omissions = [oldImages, toAfford, adjustment.omit].filter((each) => each !== undefined);
   const { messages, omitted } = transcript.applyOmissions(whole, omissions);
 
   const { instructions, tools, output } = state.setup as Setup;
@@ -91,10 +94,16 @@ export function prepareStep(context: RunContext, agent: Agent, input: StepReques
     baseline: isRegular && !omissions.length ? transcript.baselineOf(choice.slot) : undefined,
     remedies: {
       canCompact: (cause) => canCompact(run, choice, cause),
-      effectOf: (omission) => effectOf(whole, omit(whole, omission, history).messages),
+      effectOf(omission) {
+        const reduced = omit(whole, omission, history).messages;
+        // A batch's item is about its attachments, and nobody reads the answer as it arrives, so it must fail instead.
+        const losesItem =
+          state.request.batch && whole.some((each, index) => each === history.task && each !== reduced[index]);
+        return losesItem ? '' : effectOf(whole, reduced);
+      },
     },
     reduceTo: (spend) =>
-      quotaLeft || !omissionWithin(spend) ? undefined : prepareStep(context, agent, { ...input, quotaLeft: spend }),
+      quotaLeft || !forQuota(spend) ? undefined : prepareStep(context, agent, { ...input, quotaLeft: spend }),
     interpret: otherTools?.interpret,
     record(reply) {
       // The provider's own tools add their results to its count, which then exceeds what was sent.
