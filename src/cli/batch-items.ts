@@ -12,12 +12,13 @@ import { asText, isParts } from '../protocol/content.js';
 import { isPerdureError, messageOf, PerdureError } from '../protocol/errors.js';
 import { parseJson } from '../protocol/parse-json.js';
 import { readTask, TASK_EXTENSIONS, type TaskOptions, withInstruction } from './file-task.js';
+import { formatCount } from './format.js';
 
 export interface ItemSource {
   /** Changes when the items do. */
   version: unknown;
   /** The items' ids, in order. */
-  ids: BatchItem['id'][];
+  ids: (string | number)[];
   items: Iterable<BatchItem> | AsyncIterable<BatchItem | InvalidBatchItem>;
 }
 
@@ -37,7 +38,7 @@ export async function readItemSource(path: string, options: TaskOptions): Promis
   // Saving the file again, in another encoding or with other line endings, does not make it another batch.
   const hash = createHash('sha256');
   for (const item of items) hash.update(JSON.stringify(item));
-  return { version: hash.digest('hex'), ids: items.map(({ id }) => id), items };
+  return { version: hash.digest('hex'), ids: items.map(({ id }, index) => id ?? index + 1), items };
 }
 
 function toItems(path: string, records: FileRecord[], { instruction, onNotice }: TaskOptions): BatchItem[] {
@@ -67,7 +68,8 @@ function toItems(path: string, records: FileRecord[], { instruction, onNotice }:
     const content = withInstruction(instruction, isParts(given) ? given : asText(given));
     try {
       return {
-        id: name,
+        // Without an id of its own, a row is recognised by its content when rows are added before it.
+        id: id === undefined || id === null ? undefined : name,
         task: content,
         context: isTable && context !== undefined ? parseJson(String(context)) : context,
       };
@@ -80,15 +82,15 @@ function toItems(path: string, records: FileRecord[], { instruction, onNotice }:
 }
 
 async function readFolder(folder: string, options: TaskOptions): Promise<ItemSource> {
-  const { charset, onNotice } = options;
+  const { charset, pdf, isGuarded, onNotice } = options;
   const unreadable: SkippedFile[] = [];
   const onSkip = (file: SkippedFile): unknown =>
     file.isClutter ? onNotice(`Skipped ${file.path}: ${file.reason}.`) : unreadable.push(file);
   const found = await findFiles([folder], onSkip, TASK_EXTENSIONS);
   const files = [...found, ...unreadable]
-    .map((file) => ({ ...file, id: relative(folder, file.path).replaceAll(sep, '/') }))
+    .map((file) => ({ ...file, id: idOf(relative(folder, file.path)) }))
     .sort((first, second) => first.id.localeCompare(second.id, 'en', { numeric: true }));
-  const hash = createHash('sha256').update(charset ?? '');
+  const hash = createHash('sha256').update(JSON.stringify([charset, pdf, isGuarded]));
   for (const file of files) {
     hash.update(`${file.id}\0`);
     // A file that cannot be opened is reported below, as its item's error.
@@ -96,16 +98,28 @@ async function readFolder(folder: string, options: TaskOptions): Promise<ItemSou
   }
 
   async function* items(): AsyncGenerator<BatchItem | InvalidBatchItem> {
+    let attachedPdfs = 0;
     for (const file of files) {
       try {
         if ('reason' in file) throw new PerdureError('invalid', `${file.path}: ${file.reason}.`);
-        yield { id: file.id, task: await readTask(file, options) };
+        const task = await readTask(file, options);
+        if (typeof task !== 'string' && task.at(-1)?.type === 'file') attachedPdfs++;
+        yield { id: file.id, task };
       } catch (error) {
         if (!isPerdureError(error)) throw error;
         onNotice(error.message);
         yield { id: file.id, error: error.message };
       }
     }
+    if (!attachedPdfs || pdf) return;
+    onNotice(
+      `Attaching ${formatCount(attachedPdfs, 'PDF')} with images, scans or annotations, which costs more tokens. To send only text, add --pdf text.`,
+    );
   }
   return { version: hash.digest('hex'), ids: files.map(({ id }) => id), items: items() };
+}
+
+/** An item's id cannot hold a control character. */
+function idOf(path: string): string {
+  return path.replaceAll(sep, '/').replace(/\p{Cc}/gu, encodeURIComponent);
 }

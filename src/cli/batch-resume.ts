@@ -1,8 +1,9 @@
-// What `perdure batch` does with the work of an earlier run of the same command.
+// What `perdure batch` does with the work of earlier runs of the same command.
+// One command's batches form a series. It begins a new batch whenever its items change, and only the latest may run.
 
 import type { Agent } from '../agent/agent.js';
-import type { Batch, BatchSummary, Client } from '../client/index.js';
-import { isPerdureError, PerdureError } from '../protocol/errors.js';
+import type { BatchOptions, BatchSummary, Client } from '../client/index.js';
+import { PerdureError } from '../protocol/errors.js';
 import { stderr } from './terminal.js';
 
 export interface ResumeFlags {
@@ -14,61 +15,88 @@ export interface ResumeFlags {
 }
 
 interface WantedBatch {
-  id: string;
   /** How the ids of this command's batches begin, whatever their items. */
   series: string;
+  itemsHash: string;
   agent: Agent;
 }
 
+export interface ResumePlan {
+  options: Pick<BatchOptions, 'id' | 'reuse' | 'budget' | 'concurrency'>;
+  /** The ids of the earlier batches that must end first. */
+  replaced: string[];
+}
+
+const PAGE_BATCHES = 1000;
+
 /**
- * Gets the batch with this id ready to go on, or deletes it to start over. If there is none because the items have
- * changed, returns the id of the batch whose results to reuse.
+ * Gets the latest batch ready to go on, or cancels it in favour of a new one. Call it before a worker starts, which would
+ * go on with that batch's items at once.
  */
-export async function prepareResume(
+export async function planResume(
   client: Client,
-  { id, series, agent }: WantedBatch,
+  { series, itemsHash, agent }: WantedBatch,
   flags: ResumeFlags,
-): Promise<string | undefined> {
-  const same = await describeIfFound(client.getBatch(id));
-  if (flags.fresh) {
-    if (same) await discard(client.getBatch(id));
-    return undefined;
-  }
-  const found = same ?? (await client.batches({ limit: 1000 })).find((each) => each.id.startsWith(series));
-  if (!found) return undefined;
-  const earlier = client.getBatch(found.id);
-  await checkAgentVersion(earlier, agent, flags);
-  if (!same) {
-    stderr.line(
-      'The items have changed. Those that are the same, and completed, keep their results. To run them all, use --fresh.',
-    );
-    return found.id;
-  }
-  stderr.line(
-    `Resuming the batch ${id}, with ${same.completed} of ${same.total} completed. To start over, use --fresh.`,
-  );
+): Promise<ResumePlan> {
+  const earlier = await findSeries(client, series);
+  const ids = earlier.map(({ id }) => id);
+  const latest = flags.fresh ? undefined : earlier[0];
   // Leaving --max-cost out must not lift the cap.
-  await earlier.update({ concurrency: flags.concurrency, budget: { cost: flags.maxCost ?? same.budget.cost } });
-  if (flags.retryFailed) await earlier.retryFailed();
-  return undefined;
+  const settings = {
+    budget: { cost: flags.maxCost ?? latest?.budget.cost },
+    concurrency: flags.concurrency ?? latest?.concurrency,
+  };
+
+  const hasSameItems = latest?.id.startsWith(`${series}-${itemsHash}-`);
+  if (latest && hasSameItems && latest.stopped !== 'cancelled') {
+    const { id, completed, total } = latest;
+    await checkAgentVersion(client, [id], { agent, flags });
+    stderr.line(`Resuming the batch ${id}, with ${completed} of ${total} completed. To start over, use --fresh.`);
+    await client.getBatch(id).update(settings);
+    if (flags.retryFailed) await client.getBatch(id).retryFailed();
+    return { options: { id }, replaced: [] };
+  }
+
+  if (latest) {
+    await checkAgentVersion(client, ids, { agent, flags });
+    const cause = hasSameItems ? 'The batch was cancelled' : 'The items have changed';
+    stderr.line(
+      `${cause}. Unchanged items keep their results, or go on from their last step. To start over, use --fresh.`,
+    );
+  }
+  for (const id of ids) await client.getBatch(id).cancel();
+  const number = Number(latest?.id.split('-').at(-1) ?? 0) + 1;
+  return { options: { ...settings, id: `${series}-${itemsHash}-${number}`, reuse: latest && ids }, replaced: ids };
 }
 
-function describeIfFound(batch: Batch): Promise<BatchSummary | undefined> {
-  return batch.describe().catch((error: unknown) => {
-    if (isPerdureError(error, 'not_found')) return undefined;
-    throw error;
-  });
+/** Waits for the replaced batches' runs to end, which needs a worker. Deletes those batches, unless they are reused. */
+export async function endReplaced(client: Client, { options, replaced }: ResumePlan): Promise<void> {
+  // Oldest first, so that an interruption cannot leave an older batch as the latest.
+  for (const id of replaced.toReversed()) {
+    await client.getBatch(id).done();
+    if (!options.reuse) await client.getBatch(id).delete();
+  }
 }
 
-async function discard(batch: Batch): Promise<void> {
-  await batch.cancel();
-  await batch.done();
-  await batch.delete();
+/** Newest first. */
+async function findSeries(client: Client, series: string): Promise<BatchSummary[]> {
+  const found: BatchSummary[] = [];
+  for (let before: string | undefined; ; ) {
+    const page = await client.batches({ limit: PAGE_BATCHES, before });
+    found.push(...page.filter(({ id }) => id.startsWith(`${series}-`)));
+    if (page.length < PAGE_BATCHES) return found;
+    before = page.at(-1)?.cursor;
+  }
 }
 
 /** Only the user can choose: old results may not fit the new schema, and running items again repeats their writes. */
-async function checkAgentVersion(earlier: Batch, agent: Agent, flags: ResumeFlags): Promise<void> {
-  if ((await earlier.versions()).every((version) => version === agent.version)) return;
+async function checkAgentVersion(
+  client: Client,
+  ids: string[],
+  { agent, flags }: { agent: Agent; flags: ResumeFlags },
+): Promise<void> {
+  const versions = await Promise.all(ids.map((id) => client.getBatch(id).versions()));
+  if (versions.flat().every((version) => version === agent.version)) return;
   const change = `The agent "${agent.name}" has changed since some items completed`;
   if (!flags.keepResults && !flags.retryFailed) {
     throw new PerdureError(

@@ -13,28 +13,35 @@ export interface TaskOptions {
   /** Goes before each item's text. */
   instruction?: string;
   charset?: string;
+  /** How to send a PDF. By default it is attached if its text may not be all of it. */
+  pdf?: 'text' | 'attach';
+  /** The agent has an `input` guard, which can check a PDF's text but not an attached PDF. */
+  isGuarded?: boolean;
   onNotice(text: string): void;
 }
 
 const IMAGE_EXTENSIONS = ['.png', '.jpg', '.jpeg', '.gif', '.webp'];
 export const TASK_EXTENSIONS: readonly string[] = [...EXTENSIONS, ...IMAGE_EXTENSIONS];
-/** A report's cover, dividers and blank pages look like scans, and are seldom more of it than this. */
-const MAX_UNATTACHED_SHARE = 0.1;
 /** A task holds an attachment in base64. */
 const MAX_ATTACHMENT_MB = (MAX_CONTENT_BYTES * 3) / 4 / 2 ** 20;
 
-/** The task is a document's text. An image, or a PDF with scanned pages, is attached for the model to read. */
-export async function readTask(file: SourceFile, { instruction, charset, onNotice }: TaskOptions): Promise<Content> {
+/** The task is a document's text. An image, or a PDF that has more than text, is attached for the model to read. */
+export async function readTask(file: SourceFile, options: TaskOptions): Promise<Content> {
   const { path } = file;
-  const { text, scannedShare } = await readText(file, charset);
-  if (scannedShare) {
-    const task = await attach(path, [instruction, text]);
-    if (task) return task;
-    const problem = `${path} is too large to attach (the limit is ${MAX_ATTACHMENT_MB} MB)`;
-    if (scannedShare > MAX_UNATTACHED_SHARE) {
-      throw new PerdureError('too_large', `${problem}, and its text cannot be extracted: shrink it, or run OCR on it.`);
+  const { instruction, pdf, isGuarded } = options;
+  const extension = extname(path).toLowerCase();
+  if (IMAGE_EXTENSIONS.includes(extension)) return attach(path, instruction);
+
+  const { text, hasMoreThanText } = await readText(file, options);
+  if (extension === '.pdf' && (pdf ? pdf === 'attach' : hasMoreThanText)) {
+    if (!pdf && isGuarded && text) {
+      const choice = 'add --pdf text to send only its text, or --pdf attach to send it unchecked';
+      throw new PerdureError(
+        'invalid',
+        `${path} has more than text, and guards cannot check an attached PDF: ${choice}.`,
+      );
     }
-    onNotice(`${problem}. The agent gets its text, and is told which pages may be scans.`);
+    return attach(path, instruction, text);
   }
   const task = withInstruction(instruction, text);
   // One invalid task would get the whole batch refused.
@@ -49,30 +56,35 @@ export function withInstruction(instruction: string | undefined, content: Conten
     : [{ type: 'text', text: instruction }, ...content];
 }
 
-async function readText(file: SourceFile, charset?: string): Promise<{ text: string; scannedShare: number }> {
-  const picture = { text: '', scannedShare: 1 };
-  if (IMAGE_EXTENSIONS.includes(extname(file.path).toLowerCase())) return picture;
+async function readText(
+  file: SourceFile,
+  { charset, pdf }: TaskOptions,
+): Promise<{ text: string; hasMoreThanText?: boolean }> {
   // A document with no title of its own is named after its file.
   const withTitle = ({ title = '', text }: KnowledgeDocument): string =>
     title === parse(file.path).name || text.includes(title) ? text : `${title}\n${text}`;
   try {
-    const { documents, scannedShare } = await readDocuments(file, charset);
-    return { text: documents.map(withTitle).join('\n\n'), scannedShare };
+    const { documents, hasMoreThanText } = await readDocuments(file, charset);
+    return { text: documents.map(withTitle).join('\n\n'), hasMoreThanText };
   } catch (error) {
-    if (error instanceof NoTextError) return picture;
+    if (error instanceof NoTextError && pdf !== 'text') return { text: '', hasMoreThanText: true };
     throw error;
   }
 }
 
-/** Returns undefined if the task would be too large. A PDF's text goes too, for a model that cannot open files. */
-async function attach(path: string, texts: (string | undefined)[]): Promise<Part[] | undefined> {
-  const content = [...texts.flatMap((text) => (text ? { type: 'text', text } : [])), await readAttachment(path)];
+/** A PDF's `text` goes too, for a model that cannot open files. */
+async function attach(path: string, instruction: string | undefined, text = ''): Promise<Part[]> {
+  const texts = [instruction, text].flatMap((each) => (each ? { type: 'text', text: each } : []));
   try {
-    const parts = checkContent(path, content);
+    const parts = checkContent(path, [...texts, await readAttachment(path)]);
     if (parts.every((part) => part.type !== 'image' || inspectMedia(part).pixels)) return parts;
   } catch (error) {
-    if (isPerdureError(error) && error.code === 'too_large') return undefined;
-    throw error;
+    if (!isPerdureError(error, 'too_large')) throw error;
+    const fix = text ? 'shrink it, or add --pdf text to send only its text' : 'shrink it';
+    throw new PerdureError(
+      'too_large',
+      `${path} is too large to attach (the limit is ${MAX_ATTACHMENT_MB} MB): ${fix}.`,
+    );
   }
   throw new PerdureError('invalid', `${path}: it is not a PNG, JPEG, GIF or WebP image.`);
 }

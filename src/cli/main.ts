@@ -72,6 +72,12 @@ withStartOptions(
     .option('--out <file>', 'write the results as .csv or .jsonl (default: JSON Lines on standard output)')
     .option('--charset <name>', 'the encoding of items that are not UTF-8, such as gbk')
     .option('--task <text>', 'instructions to prepend to each item')
+    .addOption(
+      new Option('--pdf <how>', 'how to send PDFs (default: attach those that have more than text)').choices([
+        'text',
+        'attach',
+      ]),
+    )
     .option('--max-cost <usd>', 'the most that the whole batch may cost, in USD', dollars)
     .option('--concurrency <count>', 'how many runs execute at once (default: 100)', wholeNumber)
     .option('--retry-failed', 'retry the items that failed, from their last step')

@@ -19,10 +19,17 @@ export function startOptionsOf(flags: StartFlags): StartOptions {
   return { session, tenant, user, context, permissions: permission, budget, ifBusy: 'reject' };
 }
 
+interface PrivateWorker<Prepared> extends Pick<TerminalLoggerOptions, 'nameOfRun'> {
+  agents: Agent[];
+  taskQueue: string;
+  /** Runs before the worker takes any of the queue's work. */
+  prepare?(client: Client): Promise<Prepared>;
+}
+
 /** Runs `work` with a client and a worker on that queue, then drains the worker. */
-export function withPrivateWorker<Result>(
-  { agents, taskQueue, nameOfRun }: { agents: Agent[]; taskQueue: string } & Pick<TerminalLoggerOptions, 'nameOfRun'>,
-  work: (client: Client) => Promise<Result>,
+export function withPrivateWorker<Result, Prepared = undefined>(
+  { agents, taskQueue, nameOfRun, prepare }: PrivateWorker<Prepared>,
+  work: (client: Client, prepared: Prepared) => Promise<Result>,
 ): Promise<Result> {
   // The worker checks this too, but only after services that may take seconds to start.
   checkModels(rosterOf(agents).values());
@@ -33,12 +40,13 @@ export function withPrivateWorker<Result>(
     const [{ startWorker }, { connect }] = await loading;
     const options = { ...optionsFor(services), taskQueue };
     const logger = terminalLogger({ modelFailures: false, nameOfRun });
-    const worker = await startWorker({ ...options, agents, logger, previews: services.embeddedTemporal });
+    const client = await connect(options);
     try {
-      const client = await connect(options);
-      return await work(client).finally(() => client.close());
+      const prepared = (await prepare?.(client)) as Prepared;
+      const worker = await startWorker({ ...options, agents, logger, previews: services.embeddedTemporal });
+      return await work(client, prepared).finally(() => worker.stop());
     } finally {
-      await worker.stop();
+      await client.close();
     }
   });
 }

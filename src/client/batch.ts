@@ -67,8 +67,11 @@ export interface BatchOptions<Context = unknown>
     Pick<StartOptions<Context>, 'tenant' | 'user' | 'permissions' | 'context'> {
   /** Starting the same id again returns the existing batch, and ignores the items. Default: a random id. */
   id?: string;
-  /** The id of an earlier batch. An item that completed there, and has not changed, keeps its result and does not run. */
-  reuse?: string;
+  /**
+   * The id of an earlier batch that is done, or several with the newest first. An item that has not changed keeps its
+   * result if it completed there, and otherwise goes on from its last step.
+   */
+  reuse?: string | string[];
   /** The priority of the batch's runs. Default: `'low'`. */
   priority?: StartOptions['priority'];
   /** The budget of each run. It overrides the agent's, one field at a time. */
@@ -95,7 +98,7 @@ export const batchSettings = z.strictObject({
 const batchOptions = batchSettings.extend({
   ...scopeOptions.shape,
   id: idOption.optional(),
-  reuse: z.string().optional(),
+  reuse: z.union([z.string(), z.array(z.string())]).default([]),
   permissions: z.array(z.string()).default([]),
   context: given,
   priority: z.enum(PRIORITIES).default('low'),
@@ -161,13 +164,23 @@ export async function startBatch<Answer>(
   let stored = await findSameBatch(database, batch);
   if (!stored) {
     await assertKnownAgent(database, queue, agent);
-    if (rest.reuse !== undefined) {
-      batch.reuse = await locateBatch(database, scope, rest.reuse);
-      await advanceBatch(database, batch.reuse, { mayStart: false });
-    }
+    batch.reuse = await Promise.all([rest.reuse].flat().map((earlier) => locateReusable(database, scope, earlier)));
     stored = await storeBatch(database, batch, checkItems(items, { scope, runPrefix: defaults.runPrefix, runIds }));
   }
   return new Batch(link, id, async () => stored);
+}
+
+/** Returns the batch's key. One that is still going on would run the same items as the batch that reuses it. */
+async function locateReusable(database: Database, scope: Scope, id: string): Promise<string> {
+  const key = await locateBatch(database, scope, id);
+  await advanceBatch(database, key, { mayStart: false });
+  const summary = await readBatch(database, key);
+  if (summary?.queued || summary?.running) throw batchNotDone(id);
+  return key;
+}
+
+function batchNotDone(id: string): PerdureError {
+  return new PerdureError('conflict', `The batch "${id}" is not done: cancel it and wait for it first.`);
 }
 
 function runPrefixOf(batchKey: string): string {
@@ -189,11 +202,11 @@ async function* checkItems(
     if (++position > MAX_BATCH_ITEMS)
       throw new PerdureError('invalid', `A batch may have at most ${MAX_BATCH_ITEMS} items: split this one.`);
     const subject = `Item ${position}`;
-    const { id = position, task, error, context, permissions, ...wanted } = parseOptions(subject, itemOptions, item);
+    const { id, task, error, context, permissions, ...wanted } = parseOptions(subject, itemOptions, item);
     const owner = narrowScope(scope, wanted);
     if (error !== undefined) {
       if (task !== undefined) throw new PerdureError('invalid', `${subject} has a task and an error: give only one.`);
-      yield { id: String(id), ...owner, error };
+      yield { id: id?.toString(), ...owner, error };
       continue;
     }
     assertKeyFits(keyOf({ ...owner, id: runIdOf(runPrefix, MAX_BATCH_ITEMS, 999) }));
@@ -204,7 +217,7 @@ async function* checkItems(
       task: checkContent(`The task of item ${position}`, task),
       context: context === undefined ? undefined : toPlainJson(`The context of item ${position}`, context),
     };
-    yield { id: String(id), ...owner, request };
+    yield { id: id?.toString(), ...owner, request };
   }
 }
 
@@ -308,7 +321,7 @@ export class Batch<Answer = unknown> {
   async delete(): Promise<void> {
     await this.describe();
     if (await deleteBatch(this.#link.database, await this.#find())) return;
-    throw new PerdureError('conflict', `The batch "${this.id}" is not done: cancel it and wait for it first.`);
+    throw batchNotDone(this.id);
   }
 
   /** Collects results first, so that it is current even when no worker is running. */

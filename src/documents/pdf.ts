@@ -1,5 +1,6 @@
 import { createRequire } from 'node:module';
 import { join } from 'node:path';
+import { type PdfPage, readPage } from './pdf-page.js';
 
 /** A scanner's stamp, a fax header or a page number is shorter than this. */
 const MIN_PAGE_CHARACTERS = 200;
@@ -7,24 +8,39 @@ const MIN_PAGE_CHARACTERS = 200;
 export interface PdfText {
   /** It has a blank line between pages, and a note on each that may be a scan. If no page has text, it is empty. */
   text: string;
-  /** The share of the pages that may be scans, from 0 to 1. */
-  scannedShare: number;
+  mayHaveScans: boolean;
+  /** It has an image, an annotation or a page without text, so a model that sees it may learn more than from `text`. */
+  hasMoreThanText: boolean;
 }
 
 export async function readPdf(bytes: Buffer): Promise<PdfText> {
-  const { extractText, getDocumentProxy } = await import('unpdf');
+  const pages = await readPages(bytes);
+  if (!pages.some(({ text, annotations }) => text || annotations.length))
+    return { text: '', mayHaveScans: true, hasMoreThanText: true };
+  // Finding each image's page would mean decoding it. An image's dictionary is never compressed or encrypted.
+  const hasImages = /\/Subtype\s*\/Image\b/.test(bytes.toString('latin1'));
+  const mayBeScan = ({ text }: PdfPage): boolean =>
+    !text || (hasImages && text.replace(/ +/g, ' ').length < MIN_PAGE_CHARACTERS);
+  const texts = pages.map((page, index) => {
+    const note = mayBeScan(page) && `[Page ${index + 1} may be a scan, whose text was not read.]`;
+    return [page.text, ...page.annotations, note].filter(Boolean).join('\n');
+  });
+  return {
+    text: texts.join('\n\n'),
+    mayHaveScans: pages.some(mayBeScan),
+    hasMoreThanText: hasImages || pages.some(({ text, isAnnotated }) => !text || isAnnotated),
+  };
+}
+
+async function readPages(bytes: Buffer): Promise<PdfPage[]> {
+  const { getDocumentProxy } = await import('unpdf');
   // The parser empties the array that it is given, and prints its warnings unless told not to.
-  const pdf = await getDocumentProxy(new Uint8Array(bytes), { verbosity: 0, cMapUrl: cMapFolder(), cMapPacked: true });
+  const options = { verbosity: 0, cMapUrl: cMapFolder(), cMapPacked: true };
+  const pdf = await getDocumentProxy(new Uint8Array(bytes), options).catch((error: Error) => {
+    throw error.name === 'PasswordException' ? new Error('it needs a password; save a copy without one') : error;
+  });
   try {
-    const pages = (await extractText(pdf)).text.map((page) => page.trim());
-    if (!pages.some(Boolean)) return { text: '', scannedShare: 1 };
-    // Finding each image's page would mean decoding it. An image's dictionary is never compressed or encrypted.
-    const hasImages = /\/Subtype\s*\/Image\b/.test(bytes.toString('latin1'));
-    const mayBeScan = (text: string): boolean => !text || (hasImages && text.length < MIN_PAGE_CHARACTERS);
-    const noted = pages.map((text, index) =>
-      mayBeScan(text) ? `${text}\n[Page ${index + 1} may be a scan, whose text was not read.]`.trim() : text,
-    );
-    return { text: noted.join('\n\n'), scannedShare: pages.filter(mayBeScan).length / pages.length };
+    return await Promise.all(Array.from({ length: pdf.numPages }, (_, index) => pdf.getPage(index + 1).then(readPage)));
   } finally {
     await pdf.destroy();
   }

@@ -1,4 +1,5 @@
 // Finds the files to add to knowledge, and chooses their ids.
+import { isUtf8 } from 'node:buffer';
 import type { Dirent } from 'node:fs';
 import { readdir, realpath, stat } from 'node:fs/promises';
 import { extname, join, relative, resolve, sep } from 'node:path';
@@ -33,9 +34,11 @@ export async function findFiles(
       if (!files.has(source)) files.set(source, { path: withSlashes(relative('.', path)), source, bytes: found.size });
       return;
     }
-    for (const entry of await readdir(path, { withFileTypes: true })) {
-      const inner = join(path, entry.name);
-      const clutter = whyClutter(entry);
+    for (const entry of await readdir(path, { withFileTypes: true, encoding: 'buffer' })) {
+      // Latin-1 keeps two invalid names apart, and is what such a name most often is.
+      const name = entry.name.toString(isUtf8(entry.name) ? 'utf8' : 'latin1');
+      const inner = join(path, name);
+      const clutter = whyClutter(name);
       const reason = clutter ?? whyUnreadable(entry, extensions);
       if (reason) onSkip({ path: withSlashes(inner), reason, isClutter: clutter !== undefined });
       else await visit(inner);
@@ -46,16 +49,17 @@ export async function findFiles(
   throw new PerdureError('invalid', `There is nothing to add in ${paths.join(', ')}: ${EXPECTED_KINDS}.`);
 }
 
-function whyClutter({ name }: Dirent): string | undefined {
-  // Word and Excel keep a "~$" lock file beside each open document.
-  if (/^(\.|~\$|(thumbs\.db|desktop\.ini)$)/i.test(name)) return 'it is hidden';
+function whyClutter(name: string): string | undefined {
+  // Word and Excel keep a "~$" lock file beside each open document, and macOS keeps a folder's icon in "Icon\r".
+  if (/^(\.|~\$|(thumbs\.db|desktop\.ini|icon\r)$)/i.test(name)) return 'it is hidden';
   return name === 'node_modules' ? 'it contains packages' : undefined;
 }
 
-function whyUnreadable(entry: Dirent, extensions: readonly string[]): string | undefined {
+function whyUnreadable(entry: Dirent<Buffer>, extensions: readonly string[]): string | undefined {
+  if (!isUtf8(entry.name)) return 'its name is not valid UTF-8; rename it';
   if (entry.isDirectory()) return undefined;
   if (!entry.isFile()) return 'it is a link, or not a regular file';
-  const extension = extname(entry.name).toLowerCase();
+  const extension = extname(entry.name.toString()).toLowerCase();
   if (extensions.includes(extension)) return undefined;
   return extension ? `${extension} files cannot be read` : 'it has no extension';
 }

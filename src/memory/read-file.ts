@@ -4,7 +4,7 @@ import { basename, extname } from 'node:path';
 import { documentToText, unreadable } from '../documents/formats.js';
 import { htmlToText } from '../documents/html.js';
 import { readSheets } from '../documents/office.js';
-import { readPdf } from '../documents/pdf.js';
+import { type PdfText, readPdf } from '../documents/pdf.js';
 import { readSheet } from '../documents/records/table.js';
 import { type FileRecord, RECORD_EXTENSIONS, readRecords } from '../documents/records.js';
 import { type Charset, charsetFromFlag, charsetOf, decodeText, isBinary } from '../documents/text.js';
@@ -20,14 +20,12 @@ export interface SourceFile {
   bytes: number;
 }
 
-export interface FileContent {
+export interface FileContent extends Partial<Omit<PdfText, 'text'>> {
   /** One for the file, or one for each of its records. */
   documents: KnowledgeDocument[];
-  /** The share of a PDF's pages that may be scans, and so may have text that is missing here. */
-  scannedShare: number;
 }
 
-type Reader = (bytes: Buffer, charset: Charset) => Promise<{ title?: string; text: string; scannedShare?: number }>;
+type Reader = (bytes: Buffer, charset: Charset) => Promise<{ title?: string; text: string } & Partial<PdfText>>;
 
 const MAX_FILE_BYTES = 256 * 2 ** 20;
 const MAX_TITLE_LENGTH = 200;
@@ -81,7 +79,7 @@ export async function readDocuments({ path, source, bytes }: SourceFile, charset
     }
     return { id, title: excerpt(normalizeText(title ?? ''), MAX_TITLE_LENGTH), text, source };
   });
-  return { documents, scannedShare: whole?.scannedShare ?? 0 };
+  return { documents, mayHaveScans: whole?.mayHaveScans, hasMoreThanText: whole?.hasMoreThanText };
 }
 
 async function readText(bytes: Buffer, charset: Charset): ReturnType<Reader> {

@@ -135,8 +135,10 @@ async function createItemRun(
     return undefined;
   }
   const retry = planRetry({ key, state: log.state }, id);
-  await copyRun(transaction, { key, state: log.state, queue }, { ...retry, namespace });
-  return retry.request;
+  // The run may come from an earlier batch.
+  const request = { ...retry.request, batch: defaults.batch, priority: defaults.priority, budget: defaults.budget };
+  await copyRun(transaction, { key, state: log.state, queue }, { ...retry, request, namespace });
+  return request;
 }
 
 async function startItems(transaction: Queryable, key: string, batch: LockedBatch): Promise<RunRequest[]> {

@@ -8,6 +8,7 @@ import type { RunResult, Scope } from '../protocol/run.js';
 import { NO_USAGE } from '../protocol/usage.js';
 import type { Queryable } from './database.js';
 import type { Fleet } from './fleet.js';
+import { reuseItems } from './reuse-items.js';
 
 /** What all of a batch's runs share. A run's id is `runPrefix`, its item's number and, on a retry, its attempt. */
 export type BatchDefaults = Omit<RunRequest, 'id' | 'nonce' | 'task'> & { runPrefix: string };
@@ -18,14 +19,15 @@ export interface NewBatch extends Fleet {
   defaults: BatchDefaults;
   concurrency: number;
   budget: Partial<Spend>;
-  /** The key of an earlier batch whose results to take, for the items that are the same. */
-  reuse?: string;
+  /** The keys of earlier batches whose work to take over, for the items that are the same. */
+  reuse?: string[];
 }
 
 type ItemRequest = Pick<RunRequest, 'task' | 'context' | 'tenant' | 'user'> &
   Partial<Pick<RunRequest, 'id' | 'permissions'>>;
 
-export type NewItem = Scope & { id: string } & ({ request: ItemRequest } | { error: string });
+/** An item with no `id` is named after its position. */
+export type NewItem = Scope & { id?: string } & ({ request: ItemRequest } | { error: string });
 
 /** The result of one item of a batch. */
 export interface BatchResult<Answer = unknown> {
@@ -70,7 +72,7 @@ export async function storeBatch(database: Queryable, batch: NewBatch, items: As
   );
   try {
     for await (const part of partsOfItems(items, defaults)) await insertItems(database, key, part);
-    if (batch.reuse) await copyResults(database, { from: batch.reuse, to: key });
+    if (batch.reuse?.length) await reuseItems(database, { from: batch.reuse, to: key });
     await database.query('update perdure.batches set id = $2 where key = $1', [key, id]);
     return key;
   } catch (error) {
@@ -94,10 +96,10 @@ interface ItemRow {
 
 function toRow(item: NewItem, position: number, { agent, permissions, context }: BatchDefaults): ItemRow {
   const { id, tenant = '', user = '' } = item;
-  const row = { position, id, tenant, user };
+  const row = { position, id: id ?? String(position), tenant, user };
   if ('request' in item) {
     const request = JSON.stringify(item.request);
-    return { ...row, request, digest: digest([agent, permissions, context, request]) };
+    return { ...row, request, digest: digest([id, agent, permissions, context, request]) };
   }
   const result: RunResult = { status: 'failed', reason: 'invalid_start', message: item.error, usage: NO_USAGE };
   return { ...row, result: JSON.stringify({ result }) };
@@ -137,18 +139,6 @@ async function insertItems(database: Queryable, key: string, items: ItemRow[]): 
   throw new PerdureError(
     'invalid',
     `Item ${repeated.position} has the id "${repeated.id}", as an earlier one does: give each its own.`,
-  );
-}
-
-async function copyResults(database: Queryable, { from, to }: { from: string; to: string }): Promise<void> {
-  await database.query(
-    `with copied as (
-       update perdure.batch_items i set state = 'completed', run = earlier.run, result = earlier.result, request = null
-       from perdure.batch_items earlier
-       where i.batch = $2 and earlier.batch = $1 and (earlier.id, earlier.digest, earlier.state) = (i.id, i.digest, 'completed')
-       returning 1)
-     update perdure.batches set completed = (select count(*) from copied) where key = $2`,
-    [from, to],
   );
 }
 

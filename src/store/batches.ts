@@ -157,6 +157,11 @@ export async function updateBatch(
   );
 }
 
+/** SQL for whether a guard erased the task of this run. It is null if the run has been deleted. */
+export function hasErasedTask(run: string): string {
+  return `(select perdure.readable(body) -> 'request' ? 'erased' from perdure.journal where run = ${run} and name = 'request')`;
+}
+
 /** An item stays failed if it has neither a task to start from, nor a run with a task to continue from. */
 export function requeueFailedItems(database: Database, key: string): Promise<void> {
   return database.transaction(async (transaction) => {
@@ -164,8 +169,7 @@ export function requeueFailedItems(database: Database, key: string): Promise<voi
     await transaction.query(
       `with queued as (
          update perdure.batch_items i set state = 'queued', result = null
-         where batch = $1 and state = 'failed' and (request is not null or exists (
-           select from perdure.journal where run = i.run and name = 'request' and not perdure.readable(body) -> 'request' ? 'erased'))
+         where batch = $1 and state = 'failed' and (request is not null or not ${hasErasedTask('i.run')})
          returning 1)
        update perdure.batches set failed = failed - (select count(*) from queued), stopped = null, changed_at = now() where key = $1`,
       [key],

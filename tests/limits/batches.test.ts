@@ -120,6 +120,29 @@ describe.concurrent('a batch', () => {
     await expect(stranger.batch('helper', [same], { reuse: first.id })).rejects.toMatchObject({ code: 'not_found' });
   });
 
+  test("goes on from the last step of an earlier batch's item, and recognises one that has moved", async ({
+    expect,
+  }) => {
+    const [twice, once] = [{ task: unique() }, { task: unique() }];
+    const first = await client.batch('stumbler', [once, twice, twice], { concurrency: 1 });
+    expect(await first.done()).toMatchObject({ failed: 2, completed: 1 });
+    const earlier = await collect(first);
+    const without = await client.batch('stumbler', [], { reuse: first.id });
+
+    const list = [{ task: unique() }, twice, twice, once];
+    const second = await client.batch('stumbler', list, { reuse: [without.id, first.id] });
+    expect(await second.done()).toMatchObject({ failed: 1, completed: 3 });
+    const runIds = (await collect(second)).map(({ runId }) => runId);
+    const retries = await Promise.all(earlier.map(async ({ runId }) => (await client.run(runId).describe()).retriedBy));
+    expect([...retries, earlier[2].runId]).toEqual([runIds[3], runIds[1], undefined, runIds[2]]);
+  });
+
+  test('does not reuse a batch that is still going on', async ({ expect }) => {
+    const busy = await client.batch('endless', items(1));
+    await expect(client.batch('endless', items(1), { reuse: busy.id })).rejects.toMatchObject({ code: 'conflict' });
+    await busy.cancel();
+  });
+
   test('goes on past an item whose journal cannot be read', async ({ expect }) => {
     const batch = await client.batch('stumbler', [{ task: unique() }, { task: unique() }]);
     expect(await batch.done()).toMatchObject({ failed: 2 });

@@ -1,3 +1,4 @@
+import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { loadCases } from 'perdure/evals';
 import { files } from 'perdure/tools';
@@ -95,15 +96,66 @@ test("a batch attaches a folder's scans and images, and a file that it cannot re
 
 const IMAGE = '\n9 0 obj <</Subtype /Image/Width 1/Height 1/BitsPerComponent 8/Length 1>> stream\na\nendstream endobj';
 
+const withImage = (pdf) => String(pdf).replace('\ntrailer', `${IMAGE}\ntrailer`);
+const withAnnotations = (...annotations) =>
+  String(pdfOf('Claim')).replace(
+    '/Contents 4 0 R',
+    `/Contents 4 0 R/Annots[${annotations.map((each) => `<</Type/Annot/Rect[0 0 50 20]${each}>>`).join('')}]`,
+  );
+const attached = (text) => [{ text }, { mediaType: 'application/pdf' }];
+
 test.each([
-  ['a scan with a stamp', 'Scanned with a phone', IMAGE, true],
-  ['a scan with a text layer', 'i'.repeat(200), IMAGE, false],
-  ['a short note', 'Total: 12', '', false],
-])('a batch attaches a PDF only if its text may not be all of it: %s', async (_name, text, image, isAttached) => {
-  const pdf = String(pdfOf(text)).replace('\ntrailer', `${image}\ntrailer`);
-  const found = await itemsOf({ 'a.pdf': pdf });
-  const marked = `${text}\n[Page 1 may be a scan, whose text was not read.]`;
-  expect(found).toMatchObject([{ task: isAttached ? [{ text: marked }, { mediaType: 'application/pdf' }] : text }]);
+  ['a scan with a stamp', withImage(pdfOf('Fax')), attached('Fax\n[Page 1 may be a scan, whose text was not read.]')],
+  ['a page with a picture', withImage(pdfOf('i'.repeat(200))), attached('i'.repeat(200))],
+  ['a short note', pdfOf('Total: 12'), 'Total: 12'],
+  ['a link', withAnnotations('/Subtype/Link'), 'Claim'],
+  ['a strike-out', withAnnotations('/Subtype/StrikeOut/QuadPoints[0 20 50 20 0 0 50 0]'), attached('Claim')],
+  [
+    'a filled form with a comment',
+    withAnnotations(
+      '/Subtype/Widget/FT/Tx/T(amount)/V(950)',
+      '/Subtype/Widget/FT/Tx/T(empty)',
+      '/Subtype/Widget/FT/Tx/T(hidden)/V(1)/F 2',
+      '/Subtype/FreeText/Contents(Void)',
+    ),
+    attached('Claim\n[Comment] Void\n[Form field] amount: 950'),
+  ],
+])('a batch attaches a PDF only if its text may not be all of it: %s', async (_name, pdf, task) => {
+  expect(await itemsOf({ 'a.pdf': pdf })).toMatchObject([{ task }]);
+});
+
+test('--pdf decides how PDFs are sent, and must if a guard would be bypassed', async () => {
+  const pdfs = { 'a.pdf': pdfOf('Plain'), 'b.pdf': withAnnotations('/Subtype/Stamp'), 'c.pdf': pdfOf('') };
+  const [scan, noText] = [{ task: [{ type: 'file' }] }, { error: expect.stringContaining('OCR') }];
+  const read = (pdf?) => itemsOf(pdfs, { pdf, isGuarded: true });
+  expect(await read()).toMatchObject([{ task: 'Plain' }, { error: expect.stringContaining('--pdf text') }, scan]);
+  expect(await read('text')).toMatchObject([{ task: 'Plain' }, { task: 'Claim' }, noText]);
+  expect(await read('attach')).toMatchObject([{ task: attached('Plain') }, { task: attached('Claim') }, scan]);
+});
+
+test("an empty cell of a PDF's table does not shift the rest of its row", async () => {
+  const cells = [
+    ['Item', 200, 0],
+    ['Debit', 200, 0],
+    ['Credit', -400, -20],
+    ['Refund', 400, 0],
+  ];
+  const pdf = pdfOf(`${cells.map(([text, x, y]) => `${text}) Tj ${x} ${y} Td (`).join('')}75.00`);
+  const [header, row] = (await documentToText('PDF', pdf)).split('\n');
+  expect([row.indexOf('Refund'), row.indexOf('75.00')]).toEqual([header.indexOf('Item'), header.indexOf('Credit')]);
+});
+
+test('a file with an odd name fails alone', async () => {
+  const folder = folderOf({ 'a.txt': 'Fine', 'two\nlines.txt': 'Text', 'Icon\r': '' });
+  for (const name of ['caf\xe9.txt', 'caf\xe8.txt']) writeFileSync(Buffer.from(join(folder, name), 'latin1'), 'Text');
+  const found = [];
+  for await (const item of (await readItemSource(folder, { onNotice() {} })).items) found.push(item);
+  expect(found).toMatchObject([
+    { task: 'Fine' },
+    { id: 'café.txt', error: expect.stringContaining('not valid UTF-8') },
+    { id: 'cafè.txt', error: expect.stringContaining('not valid UTF-8') },
+    { id: 'two%0Alines.txt', error: expect.stringContaining('control character') },
+  ]);
 });
 
 test('a text that quotes the note on a scanned page is not taken for a scan', async () => {
@@ -111,17 +163,13 @@ test('a text that quotes the note on a scanned page is not taken for a scan', as
   expect(await itemsOf({ 'a.txt': text })).toMatchObject([{ task: text }]);
 });
 
-test('a PDF too large to attach goes as text if few of its pages may be scans, and else fails alone', async () => {
-  const padding = `\n9 0 obj <</Length ${25e6 + 2e5}>> stream\n${'a'.repeat(25e6 + 2e5)}\nendstream endobj`;
-  const large = (pages) =>
-    String(pdfOf('Text', '', { pages, blankPages: 1 })).replace('\ntrailer', `${padding}\ntrailer`);
-  const notices = [];
-  const found = await itemsOf({ 'a.pdf': large(9), 'b.pdf': large(8) }, { onNotice: (text) => notices.push(text) });
-  expect(found).toMatchObject([
-    { task: `${'Text\n\n'.repeat(9)}[Page 10 may be a scan, whose text was not read.]` },
-    { error: expect.stringMatching(/too large to attach.*24 MB.*OCR/) },
+test('a PDF too large to attach fails alone, and says how to send its text', async () => {
+  const padding = `\n99 0 obj <</Length ${25e6 + 2e5}>> stream\n${'a'.repeat(25e6 + 2e5)}\nendstream endobj`;
+  const large = withImage(pdfOf('Text')).replace('\ntrailer', `${padding}\ntrailer`);
+  expect(await itemsOf({ 'a.pdf': large, 'b.txt': 'Fine' })).toMatchObject([
+    { error: expect.stringMatching(/too large to attach.*24 MB.*--pdf text/) },
+    { task: 'Fine' },
   ]);
-  expect(notices[0]).toMatch(/a\.pdf is too large to attach.*gets its text/);
 });
 
 test('a charset that is unknown, or that the bytes do not fit, is refused', async () => {

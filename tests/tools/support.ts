@@ -77,7 +77,7 @@ export const PNG = Buffer.from(
   'base64',
 );
 
-/** A one-page PDF. Readers rebuild the index of objects that it leaves out. */
+/** A PDF with the same text on each page. Readers rebuild the index of objects that it leaves out. */
 export function pdfOf(text: string, japanese = '', { pages = 1, blankPages = 0 } = {}): Buffer {
   const kids = [...Array(pages).fill('/Contents 4 0 R'), ...Array(blankPages).fill('')];
   const page = (contents, index) =>

@@ -3,53 +3,54 @@ import { dirname, resolve, sep } from 'node:path';
 import { setTimeout as delay } from 'node:timers/promises';
 import cliProgress from 'cli-progress';
 import { positionOfRun } from '../../client/batch.js';
-import type { Batch, BatchSummary } from '../../client/index.js';
+import type { Batch, BatchSummary, Client } from '../../client/index.js';
 import { digest } from '../../journal/json.js';
 import { messageOf, PerdureError } from '../../protocol/errors.js';
 import { formatUsageCost } from '../../protocol/usage.js';
 import { loadAgents, pickAgent } from '../agents-file.js';
 import { readItemSource } from '../batch-items.js';
 import { resultFormatOf, resultLines, writeResults } from '../batch-results.js';
-import { prepareResume, type ResumeFlags } from '../batch-resume.js';
+import { endReplaced, planResume, type ResumeFlags, type ResumePlan } from '../batch-resume.js';
 import { FAILURE, interruptSignal } from '../exit.js';
+import type { TaskOptions } from '../file-task.js';
 import { type StartFlags, startOptionsOf, withPrivateWorker } from '../private-worker.js';
 import { PROGRESS_BAR } from '../progress-bar.js';
 import { reserveStdout, stderr, stdout } from '../terminal.js';
 
-interface BatchFlags extends StartFlags, ResumeFlags {
+interface BatchFlags extends StartFlags, ResumeFlags, Pick<TaskOptions, 'charset' | 'pdf'> {
   out?: string;
   task?: string;
-  charset?: string;
 }
 
 const POLL_MS = 500;
 
 export async function batch(file: string, itemsPath: string, flags: BatchFlags): Promise<void> {
   reserveStdout();
-  const { out, maxCost, concurrency } = flags;
+  const { out } = flags;
   if (out !== undefined) await checkOutput(out, itemsPath);
   const agent = pickAgent(await loadAgents(file), flags.agent);
   const { version, ids, items } = await readItemSource(itemsPath, {
     instruction: flags.task,
     charset: flags.charset,
+    pdf: flags.pdf,
+    isGuarded: agent.guards.some(({ input }) => input),
     onNotice: (text) => stderr.line(text),
   });
   const { tenant, user, context, permissions, budget: runBudget } = startOptionsOf(flags);
   const runOptions = { tenant, user, context, permissions, runBudget };
-  // Running the same command again finds the same batch, which has its own task queue. Changed items make the next of a series.
-  const series = `cli-${shortHash([resolve(file), agent.name, resolve(itemsPath), flags.task, runOptions])}-`;
-  const id = series + shortHash(version);
-
+  // Running the same command again finds the same series of batches, which has its own task queue.
+  const series = `cli-${shortHash([resolve(file), agent.name, resolve(itemsPath), flags.task, runOptions])}`;
+  const prepare = (client: Client): Promise<ResumePlan> =>
+    planResume(client, { series, itemsHash: shortHash(version), agent }, flags);
   const nameOfRun = (key: string): string | undefined => {
     const position = positionOfRun(key);
     return position === undefined ? undefined : `Item ${ids[position - 1]}`;
   };
 
-  await withPrivateWorker({ agents: [agent], taskQueue: id, nameOfRun }, async (client) => {
+  await withPrivateWorker({ agents: [agent], taskQueue: series, nameOfRun, prepare }, async (client, plan) => {
+    await endReplaced(client, plan);
     const signal = interruptSignal();
-    const reuse = await prepareResume(client, { id, series, agent }, flags);
-    const options = { ...runOptions, id, reuse, concurrency, budget: { cost: maxCost }, onLimit: 'pause' } as const;
-    const started = await client.batch(agent.name, items, options);
+    const started = await client.batch(agent.name, items, { ...runOptions, ...plan.options, onLimit: 'pause' });
     const summary = await showProgress(started, signal);
 
     if (out === undefined) for await (const line of resultLines(started, 'jsonl')) stdout.line(line.trimEnd());
@@ -104,6 +105,5 @@ function printSummary({ total, completed, failed, usage, paused }: BatchSummary,
   );
   if (unfinished)
     stderr.line(`${unfinished} unfinished: run the same command again${paused ? ' with a higher --max-cost' : ''}.`);
-  if (failed)
-    stderr.line('To run failed runs again, add --retry-failed. Repair or remove any file that could not be read.');
+  if (failed) stderr.line("Each failed item's message says why. To retry those that had a run, add --retry-failed.");
 }

@@ -75,9 +75,9 @@ async function addFiles(memory: Memory, files: SourceFile[], charset?: string): 
       const read = new Map<string, KnowledgeDocument[]>();
       for (const file of group) {
         try {
-          const { documents, scannedShare } = await readDocuments(file, charset);
+          const { documents, mayHaveScans } = await readDocuments(file, charset);
           read.set(file.source, documents);
-          if (scannedShare) partlyRead.push(file.path);
+          if (mayHaveScans) partlyRead.push(file.path);
         } catch (error) {
           if (!isPerdureError(error)) throw error;
           refusals.push(error);

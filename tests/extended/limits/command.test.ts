@@ -87,6 +87,40 @@ test('an unreadable document in a folder fails alone, and runs alone once it is 
   expect((await run('--fresh')).results[1].runId).not.toBe(first.results[1].runId);
 });
 
+const PAYER = `
+  import { appendFileSync, existsSync, writeFileSync } from 'node:fs';
+  import { agent, tool } from 'perdure';
+  import { scriptedModel } from 'perdure/testing';
+  import { z } from 'zod';
+  const pay = tool({
+    name: 'pay', description: 'Pays.', effect: 'write', input: z.object({ to: z.string() }),
+    execute: ({ to }) => appendFileSync('paid', to + ' '),
+  });
+  const model = scriptedModel(({ messages, signal }) => {
+    const to = messages[0].content[0].text;
+    if (messages.at(-1).role !== 'tool') return { calls: [{ tool: 'pay', input: { to } }] };
+    if (to !== 'slow' || existsSync('waiting')) return 'Paid.';
+    writeFileSync('waiting', '');
+    process.kill(process.pid, 'SIGKILL');
+  }, { cost: () => 0 });
+  export default agent({ name: 'payer', instructions: '', model, tools: [pay] });
+`;
+
+test('no write is repeated when the items change after a crash, until --fresh', async (context) => {
+  const project = makeProject(context, { 'agents.ts': PAYER });
+  async function run(tasks, ...flags) {
+    project.write('items.csv', ['task', ...tasks].join('\n'));
+    const { code } = await project.run(['batch', 'agents.ts', 'items.csv', '--concurrency', '1', ...flags]);
+    return [code, readFileSync(join(project.folder, 'paid'), 'utf8').trim()];
+  }
+
+  expect((await run(['a', 'slow', 'removed']))[1]).toBe('a slow');
+  expect(await run(['new', 'slow'])).toEqual([0, 'a slow new']);
+  expect(await run(['slow', 'a', 'new'])).toEqual([0, 'a slow new']);
+  expect(await run(['a'], '--fresh')).toEqual([0, 'a slow new a']);
+  expect(await run(['new', 'slow'])).toEqual([0, 'a slow new a new slow']);
+});
+
 test("a changed agent's earlier results are kept only if the user says so", async (context) => {
   const project = makeProject(context, { 'agents.ts': AGENTS, 'docs/a.txt': 'One' });
   const run = (...flags) => project.run(['batch', 'agents.ts', 'docs', ...flags]);
