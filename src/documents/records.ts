@@ -23,13 +23,20 @@ export async function readRecords(bytes: Uint8Array, name: string, charset?: Cha
   if (!RECORD_EXTENSIONS.includes(extension)) {
     throw new PerdureError('invalid', `${name}: expected a file that ends in ${RECORD_EXTENSIONS.join(', ')}.`);
   }
+  const { text, refuse } = openRecordFile(bytes, name, charset);
+  if (TABLE_EXTENSIONS.includes(extension)) return (await import('./records/table.js')).readTable(text, refuse).records;
+  return (await import('./records/json.js')).readJson(text, refuse);
+}
+
+/** Returns the file's text, ready to parse, and the way to report a problem in it. */
+export function openRecordFile(bytes: Uint8Array, name: string, charset?: Charset): { text: string; refuse: Refuse } {
   if (isBinary(bytes, charset?.name)) {
     throw new PerdureError('invalid', `${name} is not a text file. If it should be, save it as UTF-8.`);
   }
-  const text = withoutFence(decodeText(name, bytes, charset).replace(/\r\n?/g, '\n'));
-  const refuse: Refuse = (line, problem) => new PerdureError('invalid', `${name}, line ${line}: ${problem}.`);
-  if (TABLE_EXTENSIONS.includes(extension)) return (await import('./records/table.js')).readTable(text, refuse);
-  return (await import('./records/json.js')).readJson(text, refuse);
+  return {
+    text: withoutFence(decodeText(name, bytes, charset).replace(/\r\n?/g, '\n')),
+    refuse: (line, problem) => new PerdureError('invalid', `${name}, line ${line}: ${problem}.`),
+  };
 }
 
 /** Blanks the code fence around text copied from a chat, keeping the line numbers. */

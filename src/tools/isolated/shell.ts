@@ -4,7 +4,6 @@ import { posix } from 'node:path';
 import {
   Bash,
   DefenseInDepthBox,
-  defineCommand,
   type FileContent,
   type FsStat,
   type IFileSystem,
@@ -13,6 +12,7 @@ import {
   unsafeBytesFromLatin1,
 } from 'just-bash';
 import { MOUNT_POINT } from '../../workspace/paths.js';
+import { SHELL_COMMANDS } from './shell-commands.js';
 import type { FileOperations, FromShell, ToShell } from './shell-messages.js';
 import { startWatchdog } from './watchdog.js';
 
@@ -25,15 +25,6 @@ const UNCOUNTED = Object.fromEntries(
     `max${name}`,
     Number.MAX_SAFE_INTEGER,
   ]),
-);
-
-/** just-bash's own message for these blames a browser. */
-const NO_PYTHON = ['python', 'python3'].map((name) =>
-  defineCommand(name, async () => ({
-    stdout: '',
-    stderr: `bash: ${name}: this shell has no Python. Use the run_python tool if you have it, or else awk, jq, xan or sqlite3.\n`,
-    exitCode: 127,
-  })),
 );
 
 startWatchdog(Number(process.argv[2]) + NODE_MEMORY);
@@ -130,7 +121,7 @@ async function run(command: string, maxOutput: number): Promise<FromShell> {
     cwd: MOUNT_POINT,
     env: { HOME: '/tmp' },
     executionLimits: UNCOUNTED,
-    customCommands: NO_PYTHON,
+    customCommands: SHELL_COMMANDS,
   });
   // Without `rawScript`, the indentation of a here-document's lines could be lost.
   const { stdout, stderr, exitCode } = await bash

@@ -56,8 +56,8 @@ const SHELLS = {
   'just-bash': {
     run: justBash,
     description:
-      'The shell is simulated: it has coreutils, grep, rg, sed, awk, jq, xan (for CSV), sqlite3 (no .import) and tar, ' +
-      'but no network, links, Python or other programs.',
+      'The shell is simulated: it has coreutils, grep, rg, sed, awk, jq, sqlite3 and tar, but no network, links, Python ' +
+      'or other programs. To query a CSV file, first load it: csv2sql FILE TABLE | sqlite3 data.db',
   },
   bubblewrap: {
     run: inDirectory(bubblewrapShell),

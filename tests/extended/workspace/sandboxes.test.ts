@@ -199,3 +199,29 @@ test.skipIf(lacks('bwrap'))('in bubblewrap, real programs run and none outlives 
     two: '1\n',
   });
 });
+
+test("just-bash's csv2sql changes no value, and its xan is off", async () => {
+  const csv = [
+    'id;2027;note;none;code',
+    `007;;"O'Neil; ""é 日本""!";;1E5`,
+    '12345678901234567890;9.5;"a\nb;";;2',
+    '8;10;.quit;;3',
+  ].join('\r\n');
+  const { outputs } = await runCalls(
+    'just-bash',
+    `echo ${Buffer.from(csv).toString('base64')} | base64 -d > a.csv; csv2sql a.csv | sqlite3 d.db; csv2sql a.csv | sqlite3 d.db`,
+    `sqlite3 -json d.db 'select * from a order by "2027"'`,
+    'xan select id a.csv',
+    'csv2sql missing.csv',
+  );
+  expect(JSON.stringify(outputs[0])).toContain('3 rows');
+  expect(JSON.parse(outputs[1].stdout)).toEqual([
+    { id: '007', 2027: null, note: `O'Neil; "é 日本"!`, none: null, code: '1E5' },
+    { id: '12345678901234567890', 2027: 9.5, note: 'a\nb;', none: null, code: '2' },
+    { id: '8', 2027: 10, note: '.quit', none: null, code: '3' },
+  ]);
+  expect(outputs.slice(2)).toMatchObject([
+    { exitCode: 127, stderr: expect.stringContaining('csv2sql') },
+    { exitCode: 1, stderr: expect.stringContaining('missing.csv') },
+  ]);
+});
