@@ -4,6 +4,7 @@
 import type { Agent } from '../agent/agent.js';
 import type { BatchOptions, BatchSummary, Client } from '../client/index.js';
 import { PerdureError } from '../protocol/errors.js';
+import { formatCount } from './format.js';
 import { stderr } from './terminal.js';
 
 export interface ResumeFlags {
@@ -40,13 +41,13 @@ export async function planResume(
 ): Promise<ResumePlan> {
   const earlier = await findSeries(client, series);
   const ids = earlier.map(({ id }) => id);
-  const latest = flags.fresh ? undefined : earlier[0];
   // Leaving --max-cost out must not lift the cap.
   const settings = {
-    budget: { cost: flags.maxCost ?? latest?.budget.cost },
-    concurrency: flags.concurrency ?? latest?.concurrency,
+    budget: { cost: flags.maxCost ?? earlier[0]?.budget.cost },
+    concurrency: flags.concurrency ?? earlier[0]?.concurrency,
   };
 
+  const latest = flags.fresh ? undefined : earlier[0];
   const hasSameItems = latest?.id.startsWith(`${series}-${itemsHash}-`);
   if (latest && hasSameItems && latest.stopped !== 'cancelled') {
     const { id, completed, total } = latest;
@@ -70,11 +71,19 @@ export async function planResume(
 }
 
 /** Waits for the replaced batches' runs to end, which needs a worker. Deletes those batches, unless they are reused. */
-export async function endReplaced(client: Client, { options, replaced }: ResumePlan): Promise<void> {
+export async function endReplaced(
+  client: Client,
+  { options, replaced }: ResumePlan,
+  signal: AbortSignal,
+): Promise<void> {
   // Oldest first, so that an interruption cannot leave an older batch as the latest.
   for (const id of replaced.toReversed()) {
-    await client.getBatch(id).done();
-    if (!options.reuse) await client.getBatch(id).delete();
+    const batch = client.getBatch(id);
+    const { running } = await batch.progress();
+    if (running) stderr.line(`Waiting for ${formatCount(running, 'cancelled run')} of the batch ${id} to end.`);
+    await batch.done({ signal }).catch((error: unknown) => signal.aborted || Promise.reject(error));
+    if (signal.aborted) return;
+    if (!options.reuse) await batch.delete();
   }
 }
 

@@ -15,8 +15,14 @@ export function redactPending(pending: Pending): Pending {
   return pending.kind === 'question' || pending.toClient ? { ...kept, input: pending.input } : kept;
 }
 
+/** A note names its file after a colon, and that file may be part of a tool's output. */
+function redactOmitted({ omitted }: { omitted?: string[] }): { omitted?: string[] } {
+  return omitted ? { omitted: omitted.map((note) => note.replace(/: .*/s, ']')) } : {};
+}
+
 export function redactResult(result: RunResult): RunResult {
-  if (result.status === 'completed') return pick(result, 'status', 'answer', 'sources', 'omitted', 'usage');
+  if (result.status === 'completed')
+    return { ...pick(result, 'status', 'answer', 'sources', 'usage'), ...redactOmitted(result) };
   return { ...pick(result, 'status', 'reason', 'partial', 'unread', 'usage'), message: messageForUser(result) };
 }
 
@@ -51,7 +57,8 @@ export function redactDescription(description: RunDescription): RunDescription {
 
 export function redactEpisode(episode: Episode): object {
   const steps = episode.steps.map((step) => ({
-    ...pick(step, 'step', 'agent', 'model', 'text', 'sources', 'omitted', 'messages', 'usage', 'durationMs'),
+    ...pick(step, 'step', 'agent', 'model', 'text', 'sources', 'messages', 'usage', 'durationMs'),
+    ...redactOmitted(step),
     calls: step.calls.map((call) => pick(call, 'id', 'tool', 'status', 'durationMs')),
   }));
   return { ...pick(episode, 'id', 'agent', 'task', 'status', 'answer', 'success', 'usage'), steps };
@@ -87,7 +94,8 @@ const KEPT = {
     ...(event.purpose === 'closing' && pick(event, 'text')),
   }),
   'step.finished': (event) => ({
-    ...pick(event, 'agent', 'model', 'text', 'sources', 'omitted', 'saw', 'usage', 'durationMs'),
+    ...pick(event, 'agent', 'model', 'text', 'sources', 'saw', 'usage', 'durationMs'),
+    ...redactOmitted(event),
     calls: event.calls.map((call): { id: string; tool: string; input?: Json } => pick(call, 'id', 'tool')),
   }),
   'answer.checked': (event) => pick(event, 'accepted'),

@@ -65,6 +65,7 @@ export const PAUSED_NOTE = '(Paused.)';
 
 export const WITHHELD_NOTE = '[A message was left out, since the request that held it failed.]';
 
+/** End users see each note only up to its colon. */
 export function omittedMediaNote({ type, name, mediaType }: MediaPart, { keepImages, media }: Omission): string {
   const label = [name, mediaType].filter(Boolean).join(', ');
   if (keepImages !== undefined) return `[An older image was removed to make room: ${label}]`;

@@ -10,6 +10,8 @@ interface Annotation {
   fieldName?: string;
   alternativeText?: string;
   fieldValue?: string | string[] | null;
+  /** The choices of a list, whose value is an `exportValue`. */
+  options?: { exportValue: string; displayValue: string }[];
   contentsObj?: { str: string };
 }
 
@@ -72,8 +74,11 @@ function isApart(left: TextItem, right: TextItem): boolean {
   return isUpright && right.transform[4] - (left.transform[4] + left.width) > 1.5 * right.height;
 }
 
-function annotationText({ subtype, fieldName, alternativeText, fieldValue, contentsObj }: Annotation): string[] {
+function annotationText(annotation: Annotation): string[] {
+  const { subtype, fieldName, alternativeText, fieldValue, options, contentsObj } = annotation;
   if (subtype !== 'Widget') return contentsObj?.str ? [`[Comment] ${contentsObj.str}`] : [];
-  const value = [fieldValue ?? []].flat().join(', ');
+  const shownFor = (value: string): string =>
+    options?.find(({ exportValue }) => exportValue === value)?.displayValue ?? value;
+  const value = [fieldValue ?? []].flat().map(shownFor).join(', ');
   return value ? [`[Form field] ${alternativeText || fieldName}: ${value}`] : [];
 }

@@ -77,7 +77,7 @@ export async function readDocuments({ path, source, bytes }: SourceFile, charset
     if (Buffer.byteLength(text) > MAX_CONTENT_BYTES) {
       throw refuse(`it contains a text of over ${MAX_CONTENT_BYTES / 2 ** 20} MiB; split it`);
     }
-    return { id, title: excerpt(normalizeText(title ?? ''), MAX_TITLE_LENGTH), text, source };
+    return { id, title: excerpt(normalizeText(title ?? '').trim(), MAX_TITLE_LENGTH), text, source };
   });
   return { documents, mayHaveScans: whole?.mayHaveScans, hasMoreThanText: whole?.hasMoreThanText };
 }
@@ -146,7 +146,7 @@ function formatValue(value: Json): string {
     .join(', ')} }`;
 }
 
-/** Normalizes what differs only by the editor or system that saved the text. */
+/** Normalizes what differs only by the editor or system that saved the text. The first line keeps its indent, as a table needs. */
 function normalizeText(text: string): string {
   const lines = text
     .normalize()
@@ -156,7 +156,7 @@ function normalizeText(text: string): string {
     .map((line) => line.trimEnd())
     .join('\n')
     .replace(/\n{3,}/g, '\n\n')
-    .trim();
+    .replace(/^\n+|\n+$/g, '');
 }
 
 export function refuseUnreadable(cause: NodeJS.ErrnoException): never {

@@ -108,37 +108,53 @@ interface QueuedItem {
   run: string | null;
 }
 
-/** Stores the item's next run, and returns its request. Returns `undefined` if nothing is left to start it from. */
+/** The item's next run. It has a `request` if it is new, and so needs a workflow. */
+interface ItemRun {
+  key: string;
+  request?: RunRequest;
+}
+
+/** Stores the item's next run. If nothing is left to start one from, it returns the run that failed, to be collected again. */
 async function createItemRun(
   transaction: Queryable,
   item: QueuedItem,
   { defaults: { runPrefix, ...defaults }, queue, namespace }: Fleet & { defaults: BatchDefaults },
-): Promise<RunRequest | undefined> {
+): Promise<ItemRun> {
   const id = runIdOf(runPrefix, item.position, item.attempts + 1);
   if (item.request !== null) {
     // An item may name its first run.
     const first: RunRequest = { ...defaults, id, ...JSON.parse(item.request), nonce: randomUUID() };
     const request = item.run === null ? first : { ...first, id, retryOf: [item.run] };
     await createRun(transaction, { request, queue, namespace });
-    return request;
+    return { key: keyOf(request), request };
   }
 
-  const key = item.run as string;
-  if (!(await transaction.query('select from perdure.runs where key = $1 for key share', [key])).length)
-    return undefined;
+  const { key, mayRetry } = await lockLatestRetry(transaction, item.run as string);
+  if (!mayRetry) return { key };
   const log = openRunLog(transaction, key);
   try {
     await log.refresh();
   } catch (error) {
     // A journal that cannot be read must not hold up the items behind it.
     if (isDatabaseFault(error)) throw error;
-    return undefined;
+    return { key };
   }
   const retry = planRetry({ key, state: log.state }, id);
   // The run may come from an earlier batch.
   const request = { ...retry.request, batch: defaults.batch, priority: defaults.priority, budget: defaults.budget };
   await copyRun(transaction, { key, state: log.state, queue }, { ...retry, request, namespace });
-  return request;
+  return { key: keyOf(request), request };
+}
+
+/** Batches that reuse one another share runs. A run that one of them has retried must not be continued a second time. */
+async function lockLatestRetry(transaction: Queryable, key: string): Promise<{ key: string; mayRetry: boolean }> {
+  const [run] = await transaction.query<{ tenant: string; retriedBy: string | null; hasFailed: boolean }>(
+    `select tenant, retried_by as "retriedBy", finished_at is not null and status <> 'completed' as "hasFailed"
+     from perdure.runs where key = $1 for no key update`,
+    [key],
+  );
+  if (!run?.retriedBy) return { key, mayRetry: Boolean(run?.hasFailed) };
+  return lockLatestRetry(transaction, keyOf({ tenant: run.tenant || undefined, id: run.retriedBy }));
 }
 
 async function startItems(transaction: Queryable, key: string, batch: LockedBatch): Promise<RunRequest[]> {
@@ -149,19 +165,14 @@ async function startItems(transaction: Queryable, key: string, batch: LockedBatc
   );
   if (!items.length) return [];
   const settings = { ...batch, defaults: JSON.parse(batch.defaults) as BatchDefaults };
-  const requests: RunRequest[] = [];
-  const runs: (string | null)[] = [];
-  for (const item of items) {
-    const request = await createItemRun(transaction, item, settings);
-    if (request) requests.push(request);
-    // An item whose run has been deleted, or cannot be read, keeps that run's key, and is collected as failed.
-    runs.push(request ? keyOf(request) : item.run);
-  }
+  const runs: ItemRun[] = [];
+  for (const item of items) runs.push(await createItemRun(transaction, item, settings));
+  const requests = runs.flatMap(({ request }) => request ?? []);
   await transaction.query(
     `with counted as (update perdure.batches set running = running + cardinality($2::int[]) where key = $1)
      update perdure.batch_items i set state = 'running', attempts = attempts + 1, run = started.run
      from unnest($2::int[], $3::text[]) started (position, run) where batch = $1 and i.position = started.position`,
-    [key, items.map(({ position }) => position), runs],
+    [key, items.map(({ position }) => position), runs.map((run) => run.key)],
   );
   const retries = requests.filter(({ retryOf }) => retryOf);
   if (retries.length) {

@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { typesCopiedTo } from '../journal/codec.js';
 import { digest } from '../journal/json.js';
 import { assertKeyFits } from '../journal/request.js';
-import type { RunState } from '../journal/run-state.js';
+import type { CallState, RunState } from '../journal/run-state.js';
 import type { Limits } from '../protocol/budget.js';
 import type { Part } from '../protocol/content.js';
 import { PerdureError } from '../protocol/errors.js';
@@ -121,12 +121,18 @@ export function planRetry(
   const { deadline: _deadline, inline: _inline, retryOf = [], ...original } = state.request;
   const nonce = randomUUID();
   const last = state.steps.get(state.lastStep);
+  // A reply is asked for again if it was itself the failure, such as a refusal, or if none of its calls was ever made.
+  const isWasted = last?.calls.length ? last.calls.every(wasNeverMade) : last?.stop;
   return {
     request: { ...original, id, nonce, fork: nonce, retryOf: [...retryOf, key] },
-    // A reply that was itself the failure, such as a refusal, is asked for again.
-    step: last?.stop && !last.calls.length ? state.lastStep - 1 : state.lastStep,
+    step: isWasted ? state.lastStep - 1 : state.lastStep,
     lastMessageSeq: Math.max(last?.saw ?? 0, state.unread.at(-1)?.seq ?? 0),
   };
+}
+
+/** The run ended while the call waited for approval, or for its turn. */
+function wasNeverMade({ started, waits, result }: CallState): boolean {
+  return result?.status === 'cancelled' && !started && !waits.result;
 }
 
 /** Does nothing if the copy is there already. */

@@ -40,6 +40,7 @@ beforeAll(async () => {
     helper(failsOnceAfterStep, { name: 'stumbler', tools: [anyTool('look')] }),
     helper(twoSteps(), { name: 'paid', tools: [anyTool('look')] }),
     helper(endless, { name: 'endless' }),
+    helper(twoSteps(), { name: 'asker', tools: [anyTool('look', () => 'Done.', { approval: true })] }),
   ]);
   ({ client } = stack);
 });
@@ -135,6 +136,29 @@ describe.concurrent('a batch', () => {
     const runIds = (await collect(second)).map(({ runId }) => runId);
     const retries = await Promise.all(earlier.map(async ({ runId }) => (await client.run(runId).describe()).retriedBy));
     expect([...retries, earlier[2].runId]).toEqual([runIds[3], runIds[1], undefined, runIds[2]]);
+  });
+
+  test('continues a run only once, however many batches share it', async ({ expect }) => {
+    const view = client.as({ tenant: unique() });
+    const list = [{ task: unique() }];
+    const first = await view.batch('stumbler', list);
+    await first.done();
+    const later = await Promise.all([1, 2].map(() => view.batch('stumbler', list, { reuse: first.id })));
+    await first.retryFailed();
+    const results = (await Promise.all([first, ...later].map(collect))).flat();
+    expect(results).toMatchObject(Array(3).fill({ result: { answer: results[0].runId } }));
+  });
+
+  test('asks again for an approval that a cancel had dropped', async ({ expect }) => {
+    const view = client.as({ tenant: unique() });
+    const batch = await view.batch('asker', items(1));
+    const waiting = () => expect.poll(() => view.pending()).toHaveLength(1);
+    await waiting();
+    await batch.cancel();
+    await batch.done();
+    const next = await view.batch('asker', items(1), { reuse: batch.id });
+    await waiting();
+    await next.cancel();
   });
 
   test('does not reuse a batch that is still going on', async ({ expect }) => {

@@ -126,7 +126,9 @@ for (const [kind, error] of Object.entries({
       expect(said(requests.at(-1))[0]).toContain(note);
       expect((await run.result()).omitted).toEqual([note]);
       expect(await eventsOf(run)).toContainEqual(expect.objectContaining({ type: 'step.finished', omitted: [note] }));
-      expect(await (await run.toResponse(undefined, { format: 'ai-sdk' })).text()).toContain('"type":"data-omitted"');
+      const shown = async (format) => (await run.toResponse(undefined, { format })).text();
+      expect(await shown('ai-sdk')).toMatch(/"type":"data-omitted".*that you cannot see/);
+      expect((await shown('ai-sdk')) + (await shown('events'))).not.toContain('held it: ');
       const sent = requests.length;
       expect([(await ask('Hi')).answer, requests.length]).toEqual(['I see none.', sent + 1]);
     },

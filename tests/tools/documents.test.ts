@@ -115,10 +115,11 @@ test.each([
     withAnnotations(
       '/Subtype/Widget/FT/Tx/T(amount)/V(950)',
       '/Subtype/Widget/FT/Tx/T(empty)',
+      '/Subtype/Widget/FT/Ch/T(status)/Opt[[(1)(Single)][(2)(Married)]]/V(2)',
       '/Subtype/Widget/FT/Tx/T(hidden)/V(1)/F 2',
       '/Subtype/FreeText/Contents(Void)',
     ),
-    attached('Claim\n[Comment] Void\n[Form field] amount: 950'),
+    attached('Claim\n[Comment] Void\n[Form field] amount: 950\n[Form field] status: Married'),
   ],
 ])('a batch attaches a PDF only if its text may not be all of it: %s', async (_name, pdf, task) => {
   expect(await itemsOf({ 'a.pdf': pdf })).toMatchObject([{ task }]);
@@ -135,14 +136,17 @@ test('--pdf decides how PDFs are sent, and must if a guard would be bypassed', a
 
 test("an empty cell of a PDF's table does not shift the rest of its row", async () => {
   const cells = [
-    ['Item', 200, 0],
+    ['', 200, 0],
     ['Debit', 200, 0],
     ['Credit', -400, -20],
     ['Refund', 400, 0],
   ];
   const pdf = pdfOf(`${cells.map(([text, x, y]) => `${text}) Tj ${x} ${y} Td (`).join('')}75.00`);
-  const [header, row] = (await documentToText('PDF', pdf)).split('\n');
-  expect([row.indexOf('Refund'), row.indexOf('75.00')]).toEqual([header.indexOf('Item'), header.indexOf('Credit')]);
+  const [{ task }] = await itemsOf({ 'a.pdf': pdf });
+  const [header, row] = task.split('\n');
+  expect([row.indexOf('Refund'), header.indexOf('Debit'), header.indexOf('Credit'), row.indexOf('75.00')]).toEqual([
+    0, 50, 100, 100,
+  ]);
 });
 
 test('a file with an odd name fails alone', async () => {

@@ -48,8 +48,12 @@ export async function batch(file: string, itemsPath: string, flags: BatchFlags):
   };
 
   await withPrivateWorker({ agents: [agent], taskQueue: series, nameOfRun, prepare }, async (client, plan) => {
-    await endReplaced(client, plan);
     const signal = interruptSignal();
+    await endReplaced(client, plan, signal);
+    if (signal.aborted) {
+      process.exitCode = signal.reason;
+      return;
+    }
     const started = await client.batch(agent.name, items, { ...runOptions, ...plan.options, onLimit: 'pause' });
     const summary = await showProgress(started, signal);
 

@@ -12,13 +12,17 @@ const DELIMITERS = [',', ';', '\t', '|'];
 const SAMPLE_ROWS = 30;
 
 /** Reads CSV with any usual delimiter. Titles and notes above the header, and empty rows, are skipped. */
-export function readTable(text: string, refuse: Refuse): { names: string[]; records: FileRecord[] } {
+export function readTable(
+  text: string,
+  refuse: Refuse,
+): { headerLine?: number; names: string[]; records: FileRecord[] } {
   const declared = /^"?sep=(.)/i.exec(text)?.[1];
   // Notes are blanked and not removed, to keep the line numbers. "# of items,Name" is a header, not a note.
   const table = text.replace(/^("?sep=.*\n)?(#[^,;\t\n]*\n|# [\w ]+: .*\n)*/i, (notes) => notes.replace(/.+/g, ''));
   const rows = splitRows(table, declared ?? guessDelimiter(table), refuse);
   const fromHeader = rows.slice(findHeader(rows));
-  return { names: columnNames(fromHeader[0]?.cells ?? []), records: recordsOf(fromHeader, refuse) };
+  const [header] = fromHeader;
+  return { headerLine: header?.line, names: columnNames(header?.cells ?? []), records: recordsOf(fromHeader, refuse) };
 }
 
 /** Reads a sheet of a workbook. Its `notes` are the rows that belong to no record, such as a title. */

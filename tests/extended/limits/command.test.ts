@@ -121,6 +121,15 @@ test('no write is repeated when the items change after a crash, until --fresh', 
   expect(await run(['new', 'slow'])).toEqual([0, 'a slow new a new slow']);
 });
 
+test('--max-cost holds until it is given again', async (context) => {
+  const agents = AGENTS.replace('return task;\n  })', 'return task;\n  }, { cost: () => 1 })');
+  const project = makeProject(context, { 'agents.ts': agents, 'docs/a.txt': 'One', 'docs/b.txt': 'Two' });
+  const run = (...flags) => project.run(['batch', 'agents.ts', 'docs', ...flags]);
+  const capped = { code: 1, stderr: expect.stringContaining('a higher --max-cost') };
+  expect(await run('--max-cost', '1.5')).toMatchObject(capped);
+  expect(await run('--fresh')).toMatchObject(capped);
+});
+
 test("a changed agent's earlier results are kept only if the user says so", async (context) => {
   const project = makeProject(context, { 'agents.ts': AGENTS, 'docs/a.txt': 'One' });
   const run = (...flags) => project.run(['batch', 'agents.ts', 'docs', ...flags]);

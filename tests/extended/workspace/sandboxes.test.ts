@@ -200,11 +200,11 @@ test.skipIf(lacks('bwrap'))('in bubblewrap, real programs run and none outlives 
   });
 });
 
-test("just-bash's csv2sql changes no value, and its xan is off", async () => {
+test("just-bash's csv2sql keeps ids and versions, and its xan is off", async () => {
   const csv = [
-    'id;2027;note;none;code',
-    `007;;"O'Neil; ""é 日本""!";;1E5`,
-    '12345678901234567890;9.5;"a\nb;";;2',
+    'id;2027;note;Note;code',
+    `007;;"O'Neil; ""é 日本""!";;1.10`,
+    '12345678901234567890;9.5;"a\nb;";;1.1',
     '8;10;.quit;;3',
   ].join('\r\n');
   const { outputs } = await runCalls(
@@ -216,9 +216,9 @@ test("just-bash's csv2sql changes no value, and its xan is off", async () => {
   );
   expect(JSON.stringify(outputs[0])).toContain('3 rows');
   expect(JSON.parse(outputs[1].stdout)).toEqual([
-    { id: '007', 2027: null, note: `O'Neil; "é 日本"!`, none: null, code: '1E5' },
-    { id: '12345678901234567890', 2027: 9.5, note: 'a\nb;', none: null, code: '2' },
-    { id: '8', 2027: 10, note: '.quit', none: null, code: '3' },
+    { id: '007', 2027: null, note: `O'Neil; "é 日本"!`, 'Note 4': null, code: '1.10' },
+    { id: '12345678901234567890', 2027: 9.5, note: 'a\nb;', 'Note 4': null, code: '1.1' },
+    { id: '8', 2027: 10, note: '.quit', 'Note 4': null, code: '3' },
   ]);
   expect(outputs.slice(2)).toMatchObject([
     { exitCode: 127, stderr: expect.stringContaining('csv2sql') },
