@@ -1,9 +1,9 @@
 // Replaces parts of a conversation with notes: what a provider rejects, and images that are no longer worth sending.
 import type { MediaPart, Part } from '../protocol/content.js';
 import type { Omission } from '../protocol/journal.js';
-import type { Message } from '../protocol/model.js';
+import type { Message, Model } from '../protocol/model.js';
 import { inspectMedia } from './media.js';
-import { omittedMediaNote, WITHHELD_NOTE } from './prompts.js';
+import { omittedMediaNote, unopenedFileNote, WITHHELD_NOTE } from './prompts.js';
 import { mediaOf } from './size.js';
 
 /** What the transcript knows about its messages. */
@@ -101,6 +101,12 @@ function selectMedia(
         return media === 'all';
     }
   };
+}
+
+/** Returns the notes that the model reads in place of the files of a type that it cannot open. */
+export function unopenedFileNotes(messages: readonly Message[], model: Model): string[] {
+  const unopened = messages.flatMap(mediaOf).filter((part) => model.mediaTokens?.(part) === 0);
+  return unopened.map((part) => unopenedFileNote(part.name, inspectMedia(part).mediaType));
 }
 
 function imagesOf(messages: readonly Message[]): MediaPart[] {

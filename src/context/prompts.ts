@@ -77,6 +77,10 @@ export function omittedMediaNote({ type, name, mediaType }: MediaPart, { keepIma
   return `[${type === 'image' ? 'An image' : 'A file'} that you cannot see, since ${cause}: ${label}]`;
 }
 
+export function unopenedFileNote(name: string | undefined, mediaType: string): string {
+  return `[A file that you cannot open: ${[name, mediaType].filter(Boolean).join(', ')}]`;
+}
+
 export const STILL_PENDING = '{"status":"pending","message":"No result yet. It will follow; do not repeat the call."}';
 
 export function lateResultNote(call: { tool: string; wireId: string }): string {

@@ -1,4 +1,5 @@
 import { inspectMedia, textOfFile } from '../context/media.js';
+import { unopenedFileNote } from '../context/prompts.js';
 import type { MediaPart, Part } from '../protocol/content.js';
 
 export const PDF = /^application\/pdf$/;
@@ -19,11 +20,10 @@ export function sendableParts(parts: Part[], fileTypes: RegExp): Part[] {
   return parts.map((part): Part => {
     if (part.type === 'text') return part;
     const { mediaType } = inspectMedia(part);
-    const label = [part.name, mediaType].filter(Boolean).join(', ');
-    if (!isSent(part, fileTypes)) return { type: 'text', text: `[A file that you cannot open: ${label}]` };
+    if (!isSent(part, fileTypes)) return { type: 'text', text: unopenedFileNote(part.name, mediaType) };
     const text = textOfFile(part);
     if (text === undefined) return { ...part, type: IMAGE.test(mediaType) ? 'image' : 'file', mediaType };
-    return { type: 'text', text: `[File: ${label}]\n${text}` };
+    return { type: 'text', text: `[File: ${[part.name, mediaType].filter(Boolean).join(', ')}]\n${text}` };
   });
 }
 

@@ -210,7 +210,7 @@ export interface Bodies {
     notes?: string[];
     /** What the request left out, and so do all later ones. */
     omissions?: Omission[];
-    /** The notes that the model read in place of it. */
+    /** The notes that the model read in place of that, and of new files that it cannot open. */
     omitted?: string[];
     /** `usage` counts a request with other tools than usual or with a web search, or is otherwise no guide to the next request's count. */
     count?: 'other_tools' | 'irregular';

@@ -272,6 +272,9 @@ for (const wire of WIRES) {
       const files = [jpeg(4000, 3000, 2e6), pdf(10, { bytes: 2e6 }), pdf(10, { compressed: true }), zip];
       const results = await Promise.all(files.map((file) => ask(withText('Look', file), { session: undefined })));
       expect(results.map(({ answer }) => answer)).toEqual(files.map(() => 'Seen.'));
+      expect(results.flatMap(({ omitted = [] }) => omitted)).toEqual([
+        '[A file that you cannot open: application/zip]',
+      ]);
     },
   );
 }

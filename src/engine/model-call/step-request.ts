@@ -2,7 +2,7 @@
 import type { Agent } from '../../agent/agent.js';
 import { BUILT_IN } from '../../agent/built-in-names.js';
 import { closingReserve, fitCall, subtractSpend } from '../../context/allowance.js';
-import { omissionOfOldImages, omit } from '../../context/omissions.js';
+import { omissionOfOldImages, omit, unopenedFileNotes } from '../../context/omissions.js';
 import { CONTINUE_NOTE, warningNote } from '../../context/prompts.js';
 import { sizeOfSetup } from '../../context/size.js';
 import type { RunState } from '../../journal/run-state.js';
@@ -110,11 +110,15 @@ export function prepareStep(context: RunContext, agent: Agent, input: StepReques
       const isInflated = (reply.usage?.inputTokens ?? 0) > size.bound;
       const count =
         otherTools || reply.usage?.webSearches ? 'other_tools' : isRegular && !isInflated ? undefined : 'irregular';
+      // With a workspace, the model opens such files with its tools.
+      const unopened = state.setup?.workspace ? [] : unopenedFileNotes(messages.slice(history.accepted), choice.model);
+      const unseen = [...omitted, ...unopened];
       const sent = {
         saw,
         count,
         ...(notes.length > 0 && { notes }),
-        ...(omitted.length > 0 && { omissions, omitted }),
+        ...(omitted.length > 0 && { omissions }),
+        ...(unseen.length > 0 && { omitted: unseen }),
       } as const;
       return recordStep(run, agent, { step, sent, reply, start });
     },

@@ -1,8 +1,10 @@
 // The commands that Perdure adds to just-bash, or replaces in it.
 import { posix } from 'node:path';
-import { type CustomCommand, defineCommand, textOutput } from 'just-bash';
+import { type CustomCommand, defineCommand, type ExecResult, textOutput } from 'just-bash';
 import { csvToSql } from '../../documents/csv-to-sql.js';
 import { messageOf } from '../../protocol/errors.js';
+
+type BuiltIn = (args: string[]) => Promise<ExecResult>;
 
 const CSV_USAGE = 'csv2sql FILE [TABLE] | sqlite3 data.db';
 
@@ -23,8 +25,53 @@ const csv2sql = defineCommand('csv2sql', async (args, { fs, cwd }) => {
   }
 });
 
+const QUOTED_NUMBER = String.raw`"[-+]?\.?\d[\d.]*(e[-+]?\d+)?"`;
+/** A comparison with a quoted number, or with a value that is made a string by appending "". */
+const STRING_COMPARISON = new RegExp(
+  String.raw`(=|[<>])\s*${QUOTED_NUMBER}|${QUOTED_NUMBER}\s*([=!]=|[<>])|[\w\])]\s*""\s*\)?\s*[=!]=`,
+  'i',
+);
+
+/** just-bash's awk compares two strings as numbers whenever both look like one, so "007" would equal "7". */
+const awk = defineCommand('awk', async (args, { origCommand }) => {
+  const [found] = STRING_COMPARISON.exec(args.join('\n')) ?? [];
+  if (!found) return (origCommand as BuiltIn)(args);
+  const advice = 'To match text exactly, use a regular expression, as in $1 ~ /^007$/. For a number, drop the quotes.';
+  return {
+    stdout: '',
+    stderr: `awk: ${found}: this awk would treat that string as a number. ${advice}\n`,
+    exitCode: 2,
+  };
+});
+
+const DOT_COMMANDS = new Map([
+  ['.tables', "select name from sqlite_master where type in ('table', 'view') order by name"],
+  ['.schema', "select sql || ';' from sqlite_master where sql is not null"],
+]);
+
+const sqlite3 = defineCommand('sqlite3', async (args, { origCommand }) => {
+  const result = await (origCommand as BuiltIn)(args.map((arg) => DOT_COMMANDS.get(arg.trim()) ?? arg));
+  const hasDotCommand = (result.stdout + result.stderr).includes('near ".": syntax error');
+  const advice =
+    'The only dot-commands are .tables and .schema, each as a whole argument. Use flags such as -csv and -header.\n';
+  return { ...result, stdout: shortenFloats(result.stdout), stderr: result.stderr + (hasDotCommand ? advice : '') };
+});
+
+/**
+ * just-bash's sqlite3 prints a float with 17 digits, so 19.99 as 19.989999999999998. It then strips trailing zeros, even
+ * from an exponent: 1.5e-10 loses the last of it. No other float is printed with an exponent above -7.
+ */
+function shortenFloats(output: string): string {
+  return output.replace(/(?<![\w.])\d+\.\d+(e-\d+)?(?![\w.])/g, (printed) => {
+    const value = Number(printed.replace(/e-[1-6]$/, '$&0'));
+    return value.toPrecision(17).replace(/0+$/, '') === printed ? String(value) : printed;
+  });
+}
+
 export const SHELL_COMMANDS: CustomCommand[] = [
   csv2sql,
+  awk,
+  sqlite3,
   // just-bash's xan reads whatever looks like a number as one, so it would rewrite 007 as 7, and round a long id.
   missing('xan', `this shell has no xan. To query a CSV file, use: ${CSV_USAGE}`),
   // just-bash's own message for these blames a browser.

@@ -57,7 +57,8 @@ const SHELLS = {
     run: justBash,
     description:
       'The shell is simulated: it has coreutils, grep, rg, sed, awk, jq, sqlite3 and tar, but no network, links, Python ' +
-      'or other programs. To query a CSV file, first load it: csv2sql FILE TABLE | sqlite3 data.db',
+      'or other programs. To query a CSV file, first load it: csv2sql FILE TABLE | sqlite3 data.db. ' +
+      'Numbers keep 15 digits, so treat longer ids as text.',
   },
   bubblewrap: {
     run: inDirectory(bubblewrapShell),

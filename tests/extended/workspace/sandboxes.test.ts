@@ -225,3 +225,22 @@ test("just-bash's csv2sql keeps ids and versions, and its xan is off", async () 
     { exitCode: 1, stderr: expect.stringContaining('missing.csv') },
   ]);
 });
+
+test("just-bash's awk and sqlite3 give the right numbers, or refuse", async () => {
+  const awk = (program) => `printf '007,1\\n7,2\\n' | awk -F, '${program}'`;
+  const refused = ['$1=="007"', '"7" != $1', 'BEGIN { id = "007" } $1 == id', '($1 "") == id'];
+  const floats = "select 19.99, round(0.1 + 0.2, 2), 0.1 + 0.2, 1.5e-10, 2.5e-7, '1.50', 'v1.10', 'é'";
+  const { outputs } = await runCalls(
+    'just-bash',
+    ...refused.map(awk),
+    awk('$1 ~ /^007$/ && $2 != "" && $2 == 1 { printf "%.2f\\n", $2 }'),
+    `echo "${floats}" | sqlite3 -csv :memory: | cat`,
+    "sqlite3 d.db 'create table t (x)'; sqlite3 d.db .tables; sqlite3 d.db .schema; sqlite3 d.db '.mode csv' >/dev/null",
+  );
+  expect(outputs).toMatchObject([
+    ...refused.map(() => ({ exitCode: 2, stderr: expect.stringContaining('regular expression') })),
+    { stdout: '1.00\n' },
+    { stdout: '19.99,0.3,0.30000000000000004,1.5e-10,2.5e-7,1.50,v1.10,é\n' },
+    { stdout: 't\nCREATE TABLE t (x);\n', stderr: expect.stringContaining('-csv') },
+  ]);
+});
