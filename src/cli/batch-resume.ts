@@ -1,9 +1,12 @@
 // What `perdure batch` does with the work of earlier runs of the same command.
-// One command's batches form a series. It begins a new batch whenever its items change, and only the latest may run.
+// One command's batches form a series. It begins a new batch whenever its items or their options change, and only the latest may run.
 
 import type { Agent } from '../agent/agent.js';
+import { rosterOf } from '../agent/roster.js';
+import type { BatchSettings } from '../client/batch.js';
 import type { BatchOptions, BatchSummary, Client } from '../client/index.js';
 import { PerdureError } from '../protocol/errors.js';
+import type { ItemChanges } from '../store/reuse-items.js';
 import { formatCount } from './format.js';
 import { stderr } from './terminal.js';
 
@@ -12,12 +15,14 @@ export interface ResumeFlags {
   concurrency?: number;
   retryFailed?: boolean;
   keepResults?: boolean;
+  runChanged?: boolean;
   fresh?: boolean;
 }
 
 interface WantedBatch {
   /** How the ids of this command's batches begin, whatever their items. */
   series: string;
+  /** Of the items, and of the options that their runs get. It does not depend on the items' path. */
   itemsHash: string;
   agent: Agent;
 }
@@ -26,6 +31,7 @@ export interface ResumePlan {
   options: Pick<BatchOptions, 'id' | 'reuse' | 'budget' | 'concurrency'>;
   /** The ids of the earlier batches that must end first. */
   replaced: string[];
+  checkChanges?(changes: ItemChanges): void;
 }
 
 const PAGE_BATCHES = 1000;
@@ -39,14 +45,15 @@ export async function planResume(
   { series, itemsHash, agent }: WantedBatch,
   flags: ResumeFlags,
 ): Promise<ResumePlan> {
-  const earlier = await findSeries(client, series);
-  const ids = earlier.map(({ id }) => id);
-  // Leaving --max-cost out must not lift the cap.
-  const settings = {
-    budget: { cost: flags.maxCost ?? earlier[0]?.budget.cost },
-    concurrency: flags.concurrency ?? earlier[0]?.concurrency,
-  };
+  const hasWrites = mayWrite(agent);
+  const found = await findBatches(client, (id) => id.startsWith(`${series}-`) || id.includes(`-${itemsHash}-`));
+  const earlier = found.filter(({ id }) => id.startsWith(`${series}-`));
+  const [moved] = found;
+  if (moved && !earlier.length && hasWrites && !flags.fresh)
+    return planMove(client, moved, { id: `${series}-${itemsHash}-1`, agent, flags });
 
+  const ids = earlier.map(({ id }) => id);
+  const settings = settingsOf(flags, earlier[0]);
   const latest = flags.fresh ? undefined : earlier[0];
   const hasSameItems = latest?.id.startsWith(`${series}-${itemsHash}-`);
   if (latest && hasSameItems && latest.stopped !== 'cancelled') {
@@ -60,14 +67,56 @@ export async function planResume(
 
   if (latest) {
     await checkAgentVersion(client, ids, { agent, flags });
-    const cause = hasSameItems ? 'The batch was cancelled' : 'The items have changed';
+    const cause = hasSameItems ? 'The batch was cancelled' : 'The items or options have changed';
     stderr.line(
       `${cause}. Unchanged items keep their results, or go on from their last step. To start over, use --fresh.`,
     );
   }
   for (const id of ids) await client.getBatch(id).cancel();
   const number = Number(latest?.id.split('-').at(-1) ?? 0) + 1;
-  return { options: { ...settings, id: `${series}-${itemsHash}-${number}`, reuse: latest && ids }, replaced: ids };
+  return {
+    options: { ...settings, id: `${series}-${itemsHash}-${number}`, reuse: latest && ids },
+    replaced: ids,
+    checkChanges: hasWrites && !flags.runChanged ? refuseRepeats : undefined,
+  };
+}
+
+/** The same items have been run from another path, as before their folder was moved. */
+async function planMove(
+  client: Client,
+  moved: BatchSummary,
+  { id, agent, flags }: { id: string; agent: Agent; flags: ResumeFlags },
+): Promise<ResumePlan> {
+  const problem = `These items have been run from another path, as the batch ${moved.id}`;
+  const { queued, running } = await client.getBatch(moved.id).progress();
+  if (queued || running) {
+    throw new PerdureError('conflict', `${problem}: finish it from there, or add --fresh to run every item again.`);
+  }
+  await checkAgentVersion(client, [moved.id], { agent, flags });
+  stderr.line(`${problem}. They keep their results. To run them again, use --fresh.`);
+  return { options: { ...settingsOf(flags, moved), id, reuse: moved.id }, replaced: [] };
+}
+
+/** Leaving --max-cost out must not lift the cap. */
+function settingsOf({ maxCost, concurrency }: ResumeFlags, earlier: BatchSummary | undefined): BatchSettings {
+  return { budget: { cost: maxCost ?? earlier?.budget.cost }, concurrency: concurrency ?? earlier?.concurrency };
+}
+
+function mayWrite(agent: Agent): boolean {
+  return [...rosterOf([agent]).values()].some(
+    ({ tools, toolsets }) =>
+      toolsets.length > 0 || tools.some(({ effect, delegation }) => effect !== 'read' && !delegation),
+  );
+}
+
+/** An item that was edited or renamed looks like one removed and another added, so only the user can tell them apart. */
+function refuseRepeats({ added, dropped, example }: ItemChanges): void {
+  if (!added || !dropped) return;
+  const changes = `${formatCount(added, 'new or changed item')} would run from the start, and ${dropped} that had already run, such as "${example}", changed or went missing`;
+  throw new PerdureError(
+    'conflict',
+    `This could repeat the agent's writes: ${changes}. Undo the change, or add --run-changed to go ahead.`,
+  );
 }
 
 /** Waits for the replaced batches' runs to end, which needs a worker. Deletes those batches, unless they are reused. */
@@ -88,11 +137,11 @@ export async function endReplaced(
 }
 
 /** Newest first. */
-async function findSeries(client: Client, series: string): Promise<BatchSummary[]> {
+async function findBatches(client: Client, isWanted: (id: string) => boolean): Promise<BatchSummary[]> {
   const found: BatchSummary[] = [];
   for (let before: string | undefined; ; ) {
     const page = await client.batches({ limit: PAGE_BATCHES, before });
-    found.push(...page.filter(({ id }) => id.startsWith(`${series}-`)));
+    found.push(...page.filter(({ id }) => isWanted(id)));
     if (page.length < PAGE_BATCHES) return found;
     before = page.at(-1)?.cursor;
   }

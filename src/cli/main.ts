@@ -82,6 +82,7 @@ withStartOptions(
     .option('--concurrency <count>', 'how many runs execute at once (default: 100)', wholeNumber)
     .option('--retry-failed', 'retry the items that failed, from their last step')
     .option('--keep-results', 'resume even though the agent has changed since some items completed')
+    .option('--run-changed', 'run changed items again, even though that may repeat their writes')
     .option('--fresh', 'start over instead of resuming'),
   { session: false },
 )

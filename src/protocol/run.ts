@@ -291,7 +291,7 @@ export interface RunSummary extends Scope {
   rewound?: true;
   /** What the run and its sub-agents have used. */
   usage: Usage;
-  /** When it ended, in ISO 8601. */
+  /** When it was started, in ISO 8601. */
   createdAt: string;
   /** When it ended, in ISO 8601. */
   finishedAt?: string;

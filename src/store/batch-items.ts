@@ -8,7 +8,8 @@ import type { RunResult, Scope } from '../protocol/run.js';
 import { NO_USAGE } from '../protocol/usage.js';
 import type { Queryable } from './database.js';
 import type { Fleet } from './fleet.js';
-import { reuseItems } from './reuse-items.js';
+import { compareItems, type ItemChanges, reuseItems } from './reuse-items.js';
+import { HELD_UP } from './runs.js';
 
 /** What all of a batch's runs share. A run's id is `runPrefix`, its item's number and, on a retry, its attempt. */
 export type BatchDefaults = Omit<RunRequest, 'id' | 'nonce' | 'task'> & { runPrefix: string };
@@ -21,6 +22,8 @@ export interface NewBatch extends Fleet {
   budget: Partial<Spend>;
   /** The keys of earlier batches whose work to take over, for the items that are the same. */
   reuse?: string[];
+  /** Is told how the items differ from those of the first of them, before any runs. It may throw, to refuse the batch. */
+  checkChanges?(changes: ItemChanges): void;
 }
 
 type ItemRequest = Pick<RunRequest, 'task' | 'context' | 'tenant' | 'user'> &
@@ -72,7 +75,11 @@ export async function storeBatch(database: Queryable, batch: NewBatch, items: As
   );
   try {
     for await (const part of partsOfItems(items, defaults)) await insertItems(database, key, part);
-    if (batch.reuse?.length) await reuseItems(database, { from: batch.reuse, to: key });
+    const [latest] = batch.reuse ?? [];
+    if (latest) {
+      await reuseItems(database, { from: batch.reuse as string[], to: key });
+      batch.checkChanges?.(await compareItems(database, { from: latest, to: key }));
+    }
     await database.query('update perdure.batches set id = $2 where key = $1', [key, id]);
     return key;
   } catch (error) {
@@ -156,6 +163,29 @@ export async function readResultVersions(database: Queryable, key: string): Prom
     [key],
   );
   return rows.map(({ version }) => version);
+}
+
+/** An item whose run, or a sub-agent of it, cannot go on by itself. */
+export interface BlockedItem {
+  id: string;
+  /** The key of its run. */
+  run: string;
+  /** Set if it waits for a person. It changes when what it waits for does. */
+  pending: string | null;
+  /** Set if a quota or the batch's budget has no room for it: the message that says so. */
+  shortfall: string | null;
+}
+
+export function readBlockedItems(database: Queryable, key: string): Promise<BlockedItem[]> {
+  return database.query<BlockedItem>(
+    `select id, run, pending, shortfall from perdure.batch_items i,
+       lateral (select string_agg(p.run || name, ' ' order by p.run, name) as pending
+         from perdure.pending p where root = i.run and kind <> 'sleep') waits,
+       lateral (select min(${HELD_UP} ->> 'message') as shortfall from perdure.runs r
+         where (r.key = i.run or r.root = i.run and parent is not null) and held_seq is not null and ${HELD_UP} ->> 'reason' = 'quota') held
+     where i.batch = $1 and state = 'running' and (pending is not null or shortfall is not null) order by position`,
+    [key],
+  );
 }
 
 export function runIdOf(runPrefix: string, position: number, attempt = 1): string {

@@ -3,6 +3,22 @@
 import { hasErasedTask } from './batches.js';
 import type { Queryable } from './database.js';
 
+/** How a batch's items differ from an earlier batch's. An item that has changed counts in both. */
+export interface ItemChanges {
+  /** How many items are new, and so run from their start. */
+  added: number;
+  /** How many of the earlier items are gone although their runs had taken a step. */
+  dropped: number;
+  /** The id of one of those. */
+  example?: string;
+}
+
+/** SQL for the valid items of the batches `$1` and `$2`, with identical ones numbered in order. */
+const NUMBERED_ITEMS = `
+  select batch, position, id, digest, run, request is null and run is not null as has_stepped,
+    row_number() over (partition by batch, digest order by position) as occurrence
+  from perdure.batch_items where batch = any($1::uuid[] || $2::uuid) and digest is not null`;
+
 /**
  * An item that completed keeps its result. One whose run took a step and did not complete is queued with that run and no
  * task, so that it is retried from its last step and repeats no write. `from` is in order of preference.
@@ -12,9 +28,7 @@ import type { Queryable } from './database.js';
  */
 export async function reuseItems(database: Queryable, { from, to }: { from: string[]; to: string }): Promise<void> {
   await database.query(
-    `with numbered as (
-       select batch, position, digest, run, row_number() over (partition by batch, digest order by position) as occurrence
-       from perdure.batch_items where batch = any($1::uuid[] || $2::uuid) and digest is not null),
+    `with numbered as (${NUMBERED_ITEMS}),
      matched as (
        select batch, position, batch = $2 as is_new,
          first_value(batch) over same as earlier_batch, first_value(position) over same as earlier_position
@@ -31,4 +45,20 @@ export async function reuseItems(database: Queryable, { from, to }: { from: stri
      update perdure.batches set completed = (select count(*) from reused where state = 'completed') where key = $2`,
     [from, to],
   );
+}
+
+/** Call it after `reuseItems()`, so that an item that was found in an older batch does not count as new. */
+export async function compareItems(
+  database: Queryable,
+  { from, to }: { from: string; to: string },
+): Promise<ItemChanges> {
+  const [changes] = await database.query<ItemChanges>(
+    `select count(*) filter (where is_added)::int as added, count(*) filter (where is_dropped)::int as dropped,
+       min(id) filter (where is_dropped) as example
+     from (
+       select min(id) as id, bool_and(batch = $2 and run is null) as is_added, bool_and(batch <> $2 and has_stepped) as is_dropped
+       from (${NUMBERED_ITEMS}) numbered group by digest, occurrence) items`,
+    [[from], to],
+  );
+  return changes as ItemChanges;
 }

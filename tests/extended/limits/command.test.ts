@@ -1,4 +1,5 @@
-import { readFileSync } from 'node:fs';
+import { randomUUID } from 'node:crypto';
+import { readFileSync, renameSync } from 'node:fs';
 import { join } from 'node:path';
 import Papa from 'papaparse';
 import { expect, test } from 'vitest';
@@ -115,10 +116,42 @@ test('no write is repeated when the items change after a crash, until --fresh', 
   }
 
   expect((await run(['a', 'slow', 'removed']))[1]).toBe('a slow');
-  expect(await run(['new', 'slow'])).toEqual([0, 'a slow new']);
+  expect(await run(['new', 'slow'], '--run-changed')).toEqual([0, 'a slow new']);
   expect(await run(['slow', 'a', 'new'])).toEqual([0, 'a slow new']);
   expect(await run(['a'], '--fresh')).toEqual([0, 'a slow new a']);
-  expect(await run(['new', 'slow'])).toEqual([0, 'a slow new a new slow']);
+  expect(await run(['a', 'new'])).toEqual([0, 'a slow new a new']);
+});
+
+test('a changed option, name or path repeats no write unless the user says so', async (context) => {
+  const task = randomUUID();
+  const project = makeProject(context, { 'agents.ts': PAYER, 'in/a.txt': task });
+  const move = (from, to) => renameSync(join(project.folder, from), join(project.folder, to));
+  async function run(...words) {
+    const { code, stderr } = await project.run(['batch', 'agents.ts', ...words]);
+    const writes = readFileSync(join(project.folder, 'paid'), 'utf8').split(task).length - 1;
+    return { code, writes, asks: stderr.includes('--run-changed') };
+  }
+
+  expect(await run('in', '--tool-calls', '1', '--steps', '1')).toMatchObject({ writes: 1 });
+  expect(await run('in')).toEqual({ code: 0, writes: 1, asks: false });
+  move('in', 'moved');
+  expect(await run('moved')).toEqual({ code: 0, writes: 1, asks: false });
+  expect(await run('moved', '--task', 'Pay.')).toEqual({ code: 1, writes: 1, asks: true });
+  move('moved/a.txt', 'moved/b.txt');
+  expect(await run('moved')).toEqual({ code: 1, writes: 1, asks: true });
+  expect(await run('moved', '--run-changed')).toEqual({ code: 0, writes: 2, asks: false });
+}, 120_000);
+
+test('a batch names the approval that it waits for, and at its cap the item that does not fit', async (context) => {
+  const agents = PAYER.replace(
+    "effect: 'write',",
+    "effect: 'write', approval: ({ to }) => to.startsWith('ask'),",
+  ).replace('cost: () => 0', 'cost: ({ inputTokens }) => inputTokens / 1e5');
+  const files = { 'in/a.txt': 'large '.repeat(30_000), 'in/b.txt': `ask ${randomUUID()}`, 'in/c.txt': 'small' };
+  const project = makeProject(context, { 'agents.ts': agents, ...files });
+  const { stderr } = await project.run(['batch', 'agents.ts', 'in', '--max-cost', '1']);
+  expect(stderr).toMatch(/Item b\.txt: Waiting for approval.*\n.*perdure approve batch-\S+ 1\.1/);
+  expect(stderr).toMatch(/1 of 3 completed.*\nItem a\.txt: .* needs up to \$1\.8/);
 });
 
 test('--max-cost holds until it is given again', async (context) => {
