@@ -6,14 +6,16 @@ import { openRecordFile } from './records.js';
 interface Column {
   /** Quoted for SQL. */
   name: string;
-  /** Set for a column of text: a value that a numeric column would not keep. */
-  example?: string;
+  type: 'INTEGER' | 'REAL' | 'TEXT';
+  /** For a column of text, the values that a numeric column would not keep. */
+  examples?: string[];
 }
 
 const PLAIN_NUMBER = /^-?(0|[1-9]\d*)(\.\d+)?$/;
 /** A float keeps this many digits. */
 const MAX_DIGITS = 15;
-const ROWS_PER_INSERT = 500;
+/** just-bash's sqlite3 copies the rest of its input for each statement, and SQLite holds all of a statement in memory. */
+const MAX_INSERTS = 16;
 const EXAMPLE_LENGTH = 40;
 const TEXT_ADVICE = 'To sum or compare numbers that are in a TEXT column, clean and CAST them first.';
 
@@ -30,7 +32,7 @@ export function csvToSql(
   );
   const columns = distinctNames(names).map((name, index) => ({
     name: quote(name, '"'),
-    example: findText(rows.map((row) => row[index] as string)),
+    ...typeOf(rows.map((row) => row[index] as string).filter(Boolean)),
   }));
 
   const target = quote(table, '"');
@@ -39,13 +41,14 @@ export function csvToSql(
     `DROP TABLE IF EXISTS ${target}`,
     `CREATE TABLE ${target} (${columns.map(definitionOf).join(', ')})`,
   ];
-  for (let start = 0; start < rows.length; start += ROWS_PER_INSERT) {
-    const tuples = rows.slice(start, start + ROWS_PER_INSERT).map(tupleOf);
+  const rowsPerInsert = Math.ceil(rows.length / MAX_INSERTS);
+  for (let start = 0; start < rows.length; start += rowsPerInsert) {
+    const tuples = rows.slice(start, start + rowsPerInsert).map(tupleOf);
     statements.push(`INSERT INTO ${target} VALUES ${tuples.join(',')}`);
   }
 
   const summary = `Table ${target}, ${rows.length} rows below the header on line ${headerLine}: ${columns.map(describe).join(', ')}.`;
-  const needsAdvice = columns.some(({ example = '' }) => /\d/.test(example));
+  const needsAdvice = columns.some(({ examples = [] }) => /^\W*\d/.test(examples.join()));
   return { sql: `${statements.join(';\n')};\n`, summary: needsAdvice ? `${summary} ${TEXT_ADVICE}` : summary };
 }
 
@@ -60,24 +63,27 @@ function distinctNames(names: string[]): string[] {
   });
 }
 
-/** Returns a cell that is not a plain number, or that as a number would equal a different cell, as versions 1.1 and 1.10 would. */
-function findText(cells: string[]): string | undefined {
+/** A column is text if a cell is not a plain number, or as a number would equal a different cell, as versions 1.1 and 1.10 would. */
+function typeOf(cells: string[]): Omit<Column, 'name'> {
   const spellings = new Map<number, string>();
-  for (const cell of cells.filter(Boolean)) {
+  for (const cell of cells) {
     const isPlain = PLAIN_NUMBER.test(cell) && cell.replace(/^[-0.]+|\./g, '').length <= MAX_DIGITS;
-    if (!isPlain || (spellings.get(Number(cell)) ?? cell) !== cell) return cell;
+    if (!isPlain) return { type: 'TEXT', examples: [cell] };
+    const other = spellings.get(Number(cell)) ?? cell;
+    if (other !== cell) return { type: 'TEXT', examples: [other, cell] };
     spellings.set(Number(cell), cell);
   }
-  return undefined;
+  // A NUMERIC column would store 10.00 as an integer, and so divide it as one.
+  return { type: cells.some((cell) => cell.includes('.')) ? 'REAL' : 'INTEGER' };
 }
 
-function definitionOf({ name, example }: Column): string {
-  return `${name} ${example === undefined ? 'NUMERIC' : 'TEXT'}`;
+function definitionOf({ name, type }: Column): string {
+  return `${name} ${type}`;
 }
 
 function describe(column: Column): string {
-  const example = column.example && ` (such as ${JSON.stringify(excerpt(column.example, EXAMPLE_LENGTH))})`;
-  return definitionOf(column) + (example ?? '');
+  const examples = column.examples?.map((cell) => JSON.stringify(excerpt(cell, EXAMPLE_LENGTH)));
+  return definitionOf(column) + (examples ? ` (to keep ${examples.join(' apart from ')})` : '');
 }
 
 function tupleOf(row: string[]): string {

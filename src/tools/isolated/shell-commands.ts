@@ -32,25 +32,34 @@ const STRING_COMPARISON = new RegExp(
   'i',
 );
 
-/** just-bash's awk compares two strings as numbers whenever both look like one, so "007" would equal "7". */
+const AWK_FAULTS: [RegExp, string][] = [
+  [
+    STRING_COMPARISON,
+    'this awk would treat that string as a number. To match text exactly, use a regular expression, as in $1 ~ /^007$/. For a number, drop the quotes.',
+  ],
+  [/\bFPAT\b/, `this awk would ignore it. To read quoted fields, use: ${CSV_USAGE}`],
+];
+
+/** Refuses what just-bash's awk gets wrong with no error. To it, "007" equals "7", since both look like numbers. */
 const awk = defineCommand('awk', async (args, { origCommand }) => {
-  const [found] = STRING_COMPARISON.exec(args.join('\n')) ?? [];
-  if (!found) return (origCommand as BuiltIn)(args);
-  const advice = 'To match text exactly, use a regular expression, as in $1 ~ /^007$/. For a number, drop the quotes.';
-  return {
-    stdout: '',
-    stderr: `awk: ${found}: this awk would treat that string as a number. ${advice}\n`,
-    exitCode: 2,
-  };
+  for (const [pattern, problem] of AWK_FAULTS) {
+    const [found] = pattern.exec(args.join('\n')) ?? [];
+    if (found) return { stdout: '', stderr: `awk: ${found}: ${problem}\n`, exitCode: 2 };
+  }
+  return (origCommand as BuiltIn)(args);
 });
 
-const DOT_COMMANDS = new Map([
-  ['.tables', "select name from sqlite_master where type in ('table', 'view') order by name"],
-  ['.schema', "select sql || ';' from sqlite_master where sql is not null"],
-]);
+/** Turns the two dot-commands that models use most into SQL. */
+function withoutDotCommand(arg: string): string {
+  const [, command, table = '%'] = /^\s*\.(tables|schema)(?: +(\w+))?\s*$/.exec(arg) ?? [];
+  if (!command) return arg;
+  return command === 'tables'
+    ? `select name from sqlite_master where type in ('table', 'view') and name like '${table}' order by name`
+    : `select sql || ';' from sqlite_master where sql is not null and tbl_name like '${table}'`;
+}
 
 const sqlite3 = defineCommand('sqlite3', async (args, { origCommand }) => {
-  const result = await (origCommand as BuiltIn)(args.map((arg) => DOT_COMMANDS.get(arg.trim()) ?? arg));
+  const result = await (origCommand as BuiltIn)(args.map(withoutDotCommand));
   const hasDotCommand = (result.stdout + result.stderr).includes('near ".": syntax error');
   const advice =
     'The only dot-commands are .tables and .schema, each as a whole argument. Use flags such as -csv and -header.\n';

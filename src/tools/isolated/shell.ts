@@ -19,12 +19,18 @@ import { startWatchdog } from './watchdog.js';
 type EncodingOption = Parameters<IFileSystem['readFile']>[1];
 
 const NODE_MEMORY = 192 * 2 ** 20;
-/** Time and memory are limited instead. These counts would stop a legitimate loop over a large table. */
-const UNCOUNTED = Object.fromEntries(
-  ['CommandCount', 'LoopIterations', 'AwkIterations', 'SedIterations', 'JqIterations', 'WorkUnits'].map((name) => [
-    `max${name}`,
-    Number.MAX_SAFE_INTEGER,
-  ]),
+/** Time and memory are limited instead. These limits would stop a legitimate loop over a large table, or its export. */
+const UNLIMITED = Object.fromEntries(
+  [
+    'CommandCount',
+    'LoopIterations',
+    'AwkIterations',
+    'SedIterations',
+    'JqIterations',
+    'WorkUnits',
+    'OutputSize',
+    'StringLength',
+  ].map((name) => [`max${name}`, Number.MAX_SAFE_INTEGER]),
 );
 
 startWatchdog(Number(process.argv[2]) + NODE_MEMORY);
@@ -120,7 +126,7 @@ async function run(command: string, maxOutput: number): Promise<FromShell> {
     fs,
     cwd: MOUNT_POINT,
     env: { HOME: '/tmp' },
-    executionLimits: UNCOUNTED,
+    executionLimits: UNLIMITED,
     customCommands: SHELL_COMMANDS,
   });
   // Without `rawScript`, the indentation of a here-document's lines could be lost.

@@ -235,7 +235,7 @@ test("just-bash's awk and sqlite3 give the right numbers, or refuse", async () =
     ...refused.map(awk),
     awk('$1 ~ /^007$/ && $2 != "" && $2 == 1 { printf "%.2f\\n", $2 }'),
     `echo "${floats}" | sqlite3 -csv :memory: | cat`,
-    "sqlite3 d.db 'create table t (x)'; sqlite3 d.db .tables; sqlite3 d.db .schema; sqlite3 d.db '.mode csv' >/dev/null",
+    "sqlite3 d.db 'create table t (x)'; sqlite3 d.db .tables; sqlite3 d.db '.schema t'; sqlite3 d.db '.mode csv' >/dev/null",
   );
   expect(outputs).toMatchObject([
     ...refused.map(() => ({ exitCode: 2, stderr: expect.stringContaining('regular expression') })),
@@ -243,4 +243,14 @@ test("just-bash's awk and sqlite3 give the right numbers, or refuse", async () =
     { stdout: '19.99,0.3,0.30000000000000004,1.5e-10,2.5e-7,1.50,v1.10,é\n' },
     { stdout: 't\nCREATE TABLE t (x);\n', stderr: expect.stringContaining('-csv') },
   ]);
+});
+
+test('just-bash loads and exports a table of 60,000 rows, and divides its money as decimals', async () => {
+  const { outputs } = await runCalls(
+    'just-bash',
+    `{ echo id,amount,count,note; seq 60000 | sed 's/$/,10.00,4,${'text '.repeat(16)}end/'; } > a.csv`,
+    'csv2sql a.csv | sqlite3 d.db',
+    `sqlite3 -csv d.db 'select id, amount / "count", note from a' > b.csv; tail -1 b.csv | cut -d, -f1,2`,
+  );
+  expect(outputs).toMatchObject([{ exitCode: 0 }, { exitCode: 0 }, { stdout: '60000,2.5\n' }]);
 });
