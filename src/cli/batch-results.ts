@@ -21,6 +21,7 @@ const COLUMNS = [
   'answer',
   'reason',
   'message',
+  'unknown_outcomes',
   'cost',
   'input_tokens',
   'output_tokens',
@@ -28,20 +29,25 @@ const COLUMNS = [
   'run_id',
 ];
 
-/** Yields one line for each item, ended or not, in order. In a CSV, each of the answer's `fields` has a column too. */
+/** Yields each item, ended or not, in order. */
+export async function* itemsOf(batch: Batch): AsyncGenerator<ItemState> {
+  for (let after = 0; ; ) {
+    const items = await batch.items({ after, limit: PAGE_ITEMS });
+    yield* items;
+    if (items.length < PAGE_ITEMS) return;
+    after = (items.at(-1) as ItemState).position;
+  }
+}
+
+/** Yields one line for each item. In a CSV, each of the answer's `fields` has a column too. */
 export async function* resultLines(
-  batch: Batch,
+  items: AsyncIterable<ItemState>,
   format: 'csv' | 'jsonl',
   fields: string[] = [],
 ): AsyncGenerator<string> {
   // The byte order mark makes Excel read UTF-8.
   if (format === 'csv') yield `\uFEFF${Papa.unparse([[...COLUMNS, ...fields.map((field) => `answer.${field}`)]])}\r\n`;
-  for (let after = 0; ; ) {
-    const items = await batch.items({ after, limit: PAGE_ITEMS });
-    for (const item of items) yield format === 'csv' ? csvLine(item, fields) : jsonLine(item);
-    if (items.length < PAGE_ITEMS) return;
-    after = (items.at(-1) as ItemState).position;
-  }
+  for await (const item of items) yield format === 'csv' ? csvLine(item, fields) : jsonLine(item);
 }
 
 function jsonLine({ id, runId, result }: ItemState): string {
@@ -53,7 +59,7 @@ function toCell(value: unknown): string | number | undefined {
 }
 
 function csvLine({ id, runId, result }: ItemState, fields: string[]): string {
-  const { status = 'unfinished', answer, reason, message, usage } = result ?? {};
+  const { status = 'unfinished', answer, reason, message, unknownOutcomes, usage } = result ?? {};
   const cost = usage && !usage.costUnknown ? Number(usage.cost.toFixed(6)) : undefined;
   const row = [
     id,
@@ -61,6 +67,7 @@ function csvLine({ id, runId, result }: ItemState, fields: string[]): string {
     toCell(answer),
     reason,
     message,
+    unknownOutcomes?.map(({ id, tool }) => `${tool} (call ${id})`).join(', '),
     cost,
     usage?.inputTokens,
     usage?.outputTokens,
@@ -80,8 +87,8 @@ export function resultFormatOf(path: string): 'csv' | 'jsonl' {
 }
 
 /** An earlier file is replaced only by a whole one. */
-export async function writeResults(batch: Batch, path: string, fields: string[]): Promise<void> {
+export async function writeResults(items: AsyncIterable<ItemState>, path: string, fields: string[]): Promise<void> {
   const temporaryPath = `${path}.new`;
-  await pipeline(resultLines(batch, resultFormatOf(path), fields), createWriteStream(temporaryPath));
+  await pipeline(resultLines(items, resultFormatOf(path), fields), createWriteStream(temporaryPath));
   await rename(temporaryPath, path);
 }

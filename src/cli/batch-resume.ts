@@ -2,27 +2,26 @@
 // One command's batches form a series. It begins a new batch whenever its items or their options change, and only the latest may run.
 
 import type { Agent } from '../agent/agent.js';
-import { rosterOf } from '../agent/roster.js';
-import type { BatchSettings } from '../client/batch.js';
-import type { BatchOptions, BatchSummary, Client } from '../client/index.js';
+import { Client } from '../client/client.js';
+import type { BatchOptions, BatchSummary } from '../client/index.js';
 import { PerdureError } from '../protocol/errors.js';
-import type { ItemChanges } from '../store/reuse-items.js';
+import type { Scope } from '../protocol/run.js';
+import { locateBatch } from '../store/batches.js';
+import { checkRepeats, mayWrite, type RepeatFlags } from './batch-repeats.js';
 import { formatCount } from './format.js';
 import { stderr } from './terminal.js';
 
-export interface ResumeFlags {
+export interface ResumeFlags extends RepeatFlags, Scope {
   maxCost?: number;
   concurrency?: number;
   retryFailed?: boolean;
-  keepResults?: boolean;
-  runChanged?: boolean;
   fresh?: boolean;
 }
 
 interface WantedBatch {
   /** How the ids of this command's batches begin, whatever their items. */
   series: string;
-  /** Of the items, and of the options that their runs get. It does not depend on the items' path. */
+  /** Of the items, and of the options that their runs get. */
   itemsHash: string;
   agent: Agent;
 }
@@ -31,7 +30,7 @@ export interface ResumePlan {
   options: Pick<BatchOptions, 'id' | 'reuse' | 'budget' | 'concurrency'>;
   /** The ids of the earlier batches that must end first. */
   replaced: string[];
-  checkChanges?(changes: ItemChanges): void;
+  beforeStart?(key: string): Promise<void>;
 }
 
 const PAGE_BATCHES = 1000;
@@ -45,21 +44,21 @@ export async function planResume(
   { series, itemsHash, agent }: WantedBatch,
   flags: ResumeFlags,
 ): Promise<ResumePlan> {
-  const hasWrites = mayWrite(agent);
-  const found = await findBatches(client, (id) => id.startsWith(`${series}-`) || id.includes(`-${itemsHash}-`));
-  const earlier = found.filter(({ id }) => id.startsWith(`${series}-`));
-  const [moved] = found;
-  if (moved && !earlier.length && hasWrites && !flags.fresh)
-    return planMove(client, moved, { id: `${series}-${itemsHash}-1`, agent, flags });
-
+  const related = await findRelated(client, agent, flags);
+  const earlier = related.filter(({ id }) => id.startsWith(`${series}-`));
   const ids = earlier.map(({ id }) => id);
-  const settings = settingsOf(flags, earlier[0]);
+  // Leaving --max-cost out must not lift the cap.
+  const settings = {
+    budget: { cost: flags.maxCost ?? earlier[0]?.budget.cost },
+    concurrency: flags.concurrency ?? earlier[0]?.concurrency,
+  };
+
   const latest = flags.fresh ? undefined : earlier[0];
   const hasSameItems = latest?.id.startsWith(`${series}-${itemsHash}-`);
   if (latest && hasSameItems && latest.stopped !== 'cancelled') {
     const { id, completed, total } = latest;
     await checkAgentVersion(client, [id], { agent, flags });
-    stderr.line(`Resuming the batch ${id}, with ${completed} of ${total} completed. To start over, use --fresh.`);
+    stderr.line(`Resuming the batch ${id}, with ${completed} of ${total} completed. ${freshHint(agent)}`);
     await client.getBatch(id).update(settings);
     if (flags.retryFailed) await client.getBatch(id).retryFailed();
     return { options: { id }, replaced: [] };
@@ -68,55 +67,25 @@ export async function planResume(
   if (latest) {
     await checkAgentVersion(client, ids, { agent, flags });
     const cause = hasSameItems ? 'The batch was cancelled' : 'The items or options have changed';
-    stderr.line(
-      `${cause}. Unchanged items keep their results, or go on from their last step. To start over, use --fresh.`,
-    );
+    stderr.line(`${cause}. Unchanged items keep their results, or go on from their last step. ${freshHint(agent)}`);
   }
   for (const id of ids) await client.getBatch(id).cancel();
   const number = Number(latest?.id.split('-').at(-1) ?? 0) + 1;
+  const { database } = Client.linkOf(client);
+  const keyOf = ({ id }: BatchSummary): Promise<string> => locateBatch(database, { tenant: flags.tenant }, id);
+  const beforeStart = async (key: string): Promise<void> => {
+    const keys = { key, latest: latest && (await keyOf(latest)), related: await Promise.all(related.map(keyOf)) };
+    await checkRepeats(database, keys, flags);
+  };
   return {
     options: { ...settings, id: `${series}-${itemsHash}-${number}`, reuse: latest && ids },
     replaced: ids,
-    checkChanges: hasWrites && !flags.runChanged ? refuseRepeats : undefined,
+    beforeStart: mayWrite(agent) && !flags.fresh ? beforeStart : undefined,
   };
 }
 
-/** The same items have been run from another path, as before their folder was moved. */
-async function planMove(
-  client: Client,
-  moved: BatchSummary,
-  { id, agent, flags }: { id: string; agent: Agent; flags: ResumeFlags },
-): Promise<ResumePlan> {
-  const problem = `These items have been run from another path, as the batch ${moved.id}`;
-  const { queued, running } = await client.getBatch(moved.id).progress();
-  if (queued || running) {
-    throw new PerdureError('conflict', `${problem}: finish it from there, or add --fresh to run every item again.`);
-  }
-  await checkAgentVersion(client, [moved.id], { agent, flags });
-  stderr.line(`${problem}. They keep their results. To run them again, use --fresh.`);
-  return { options: { ...settingsOf(flags, moved), id, reuse: moved.id }, replaced: [] };
-}
-
-/** Leaving --max-cost out must not lift the cap. */
-function settingsOf({ maxCost, concurrency }: ResumeFlags, earlier: BatchSummary | undefined): BatchSettings {
-  return { budget: { cost: maxCost ?? earlier?.budget.cost }, concurrency: concurrency ?? earlier?.concurrency };
-}
-
-function mayWrite(agent: Agent): boolean {
-  return [...rosterOf([agent]).values()].some(
-    ({ tools, toolsets }) =>
-      toolsets.length > 0 || tools.some(({ effect, delegation }) => effect !== 'read' && !delegation),
-  );
-}
-
-/** An item that was edited or renamed looks like one removed and another added, so only the user can tell them apart. */
-function refuseRepeats({ added, dropped, example }: ItemChanges): void {
-  if (!added || !dropped) return;
-  const changes = `${formatCount(added, 'new or changed item')} would run from the start, and ${dropped} that had already run, such as "${example}", changed or went missing`;
-  throw new PerdureError(
-    'conflict',
-    `This could repeat the agent's writes: ${changes}. Undo the change, or add --run-changed to go ahead.`,
-  );
+function freshHint(agent: Agent): string {
+  return `--fresh runs every item again${mayWrite(agent) ? ', which repeats their writes' : ''}.`;
 }
 
 /** Waits for the replaced batches' runs to end, which needs a worker. Deletes those batches, unless they are reused. */
@@ -136,12 +105,14 @@ export async function endReplaced(
   }
 }
 
-/** Newest first. */
-async function findBatches(client: Client, isWanted: (id: string) => boolean): Promise<BatchSummary[]> {
+/** The command's batches for this agent and owner, from any path. Newest first. */
+async function findRelated(client: Client, { name }: Agent, owner: Scope): Promise<BatchSummary[]> {
+  const isRelated = ({ id, agent, tenant, user }: BatchSummary): boolean =>
+    id.startsWith('cli-') && agent === name && tenant === owner.tenant && user === owner.user;
   const found: BatchSummary[] = [];
   for (let before: string | undefined; ; ) {
     const page = await client.batches({ limit: PAGE_BATCHES, before });
-    found.push(...page.filter(({ id }) => isWanted(id)));
+    found.push(...page.filter(isRelated));
     if (page.length < PAGE_BATCHES) return found;
     before = page.at(-1)?.cursor;
   }
@@ -157,10 +128,7 @@ async function checkAgentVersion(
   if (versions.flat().every((version) => version === agent.version)) return;
   const change = `The agent "${agent.name}" has changed since some items completed`;
   if (!flags.keepResults && !flags.retryFailed) {
-    throw new PerdureError(
-      'conflict',
-      `${change}: add --fresh to run every item again, or --keep-results to run only the rest.`,
-    );
+    throw new PerdureError('conflict', `${change}: add --keep-results to run only the rest. ${freshHint(agent)}`);
   }
   stderr.line(`${change}. They keep their results.`);
 }

@@ -67,8 +67,9 @@ async function readText(
     const { documents, hasMoreThanText } = await readDocuments(file, charset);
     return { text: documents.map(withTitle).join('\n\n'), hasMoreThanText };
   } catch (error) {
-    if (error instanceof NoTextError && pdf !== 'text') return { text: '', hasMoreThanText: true };
-    throw error;
+    if (!(error instanceof NoTextError)) throw error;
+    if (pdf !== 'text') return { text: '', hasMoreThanText: true };
+    throw new PerdureError('invalid', `${file.path} has no text: run OCR on it, or leave out --pdf text to attach it.`);
   }
 }
 

@@ -124,7 +124,7 @@ const pageOptions = z.strictObject({
   limit: z.int().min(1).max(1000).default(PAGE_ITEMS),
 });
 
-interface BatchStart extends Pick<NewBatch, 'checkChanges'> {
+interface BatchStart extends Pick<NewBatch, 'beforeStart'> {
   agent: string;
   items: BatchItems;
   options: BatchOptions;
@@ -136,7 +136,7 @@ interface BatchStart extends Pick<NewBatch, 'checkChanges'> {
 export async function startBatch<Answer>(
   link: Link,
   view: Scope,
-  { agent, items, options, runIds, checkChanges }: BatchStart,
+  { agent, items, options, runIds, beforeStart }: BatchStart,
 ): Promise<Batch<Answer>> {
   const { database, taskQueue: queue, namespace } = link;
   const key = randomUUID();
@@ -160,7 +160,7 @@ export async function startBatch<Answer>(
   };
   // A batch must not bypass the limit on a tenant's active runs.
   const allowed = Math.min(concurrency, link.activeRuns ?? Infinity);
-  const batch: NewBatch = { key, id, queue, namespace, concurrency: allowed, budget, defaults, checkChanges };
+  const batch: NewBatch = { key, id, queue, namespace, concurrency: allowed, budget, defaults, beforeStart };
   let stored = await findSameBatch(database, batch);
   if (!stored) {
     await assertKnownAgent(database, queue, agent);

@@ -23,6 +23,11 @@ export function endingEntries(state: RunState, ending: Ending, earlier: NewEntry
     ending.status === 'completed'
       ? { ...ending, usage, ...(sources && { sources }), ...(omitted.length > 0 && { omitted }) }
       : { ...ending, usage, ...(unread.length > 0 && { unread }) };
+  const unknownOutcomes = [
+    ...[...state.calls.values()].flatMap((call) => call.result ?? []),
+    ...earlier.flatMap((entry) => (entry.type === 'call.finished' ? [entry.body] : [])),
+  ].flatMap(({ id, tool, status }) => (status === 'outcome_unknown' ? [{ id, tool }] : []));
+  if (unknownOutcomes.length > 0) result.unknownOutcomes = unknownOutcomes;
   return [...earlier, { type: 'run.finished', name: names.end, body: { result } }];
 }
 

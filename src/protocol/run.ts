@@ -138,6 +138,8 @@ export type Ending<Answer = unknown> = { status: 'completed'; answer: Answer } |
 export type RunResult<Answer = unknown> = {
   /** What the run and its sub-agents have used. */
   usage: Usage;
+  /** The run's own writes that may or may not have taken effect, if there are any. Someone should check them. */
+  unknownOutcomes?: { id: string; tool: string }[];
 } & (
   | {
       status: 'completed';

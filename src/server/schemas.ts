@@ -173,6 +173,10 @@ const result = z
     message: text.optional(),
     partial: text.optional(),
     unread: z.array(content).optional(),
+    unknownOutcomes: z
+      .array(z.object({ id: text, tool: text }))
+      .optional()
+      .describe('The writes that may or may not have taken effect. Only with the right "tool-data".'),
     usage,
   })
   .meta({ id: 'Result' });

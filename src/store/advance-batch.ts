@@ -166,7 +166,14 @@ async function startItems(transaction: Queryable, key: string, batch: LockedBatc
   if (!items.length) return [];
   const settings = { ...batch, defaults: JSON.parse(batch.defaults) as BatchDefaults };
   const runs: ItemRun[] = [];
-  for (const item of items) runs.push(await createItemRun(transaction, item, settings));
+  for (const item of items) {
+    const run = await createItemRun(transaction, item, settings);
+    const original = run.request?.retryOf?.at(-1);
+    // At once, since a later item may share the original.
+    if (original)
+      await transaction.query('update perdure.runs set retried_by = $2 where key = $1', [original, run.request?.id]);
+    runs.push(run);
+  }
   const requests = runs.flatMap(({ request }) => request ?? []);
   await transaction.query(
     `with counted as (update perdure.batches set running = running + cardinality($2::int[]) where key = $1)
@@ -174,13 +181,5 @@ async function startItems(transaction: Queryable, key: string, batch: LockedBatc
      from unnest($2::int[], $3::text[]) started (position, run) where batch = $1 and i.position = started.position`,
     [key, items.map(({ position }) => position), runs.map((run) => run.key)],
   );
-  const retries = requests.filter(({ retryOf }) => retryOf);
-  if (retries.length) {
-    await transaction.query(
-      `update perdure.runs r set retried_by = retry.id
-       from unnest($1::text[], $2::text[]) retry (original, id) where r.key = retry.original`,
-      [retries.map(({ retryOf }) => retryOf?.at(-1)), retries.map(({ id }) => id)],
-    );
-  }
   return requests;
 }

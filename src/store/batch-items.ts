@@ -8,7 +8,7 @@ import type { RunResult, Scope } from '../protocol/run.js';
 import { NO_USAGE } from '../protocol/usage.js';
 import type { Queryable } from './database.js';
 import type { Fleet } from './fleet.js';
-import { compareItems, type ItemChanges, reuseItems } from './reuse-items.js';
+import { reuseItems } from './reuse-items.js';
 import { HELD_UP } from './runs.js';
 
 /** What all of a batch's runs share. A run's id is `runPrefix`, its item's number and, on a retry, its attempt. */
@@ -22,8 +22,8 @@ export interface NewBatch extends Fleet {
   budget: Partial<Spend>;
   /** The keys of earlier batches whose work to take over, for the items that are the same. */
   reuse?: string[];
-  /** Is told how the items differ from those of the first of them, before any runs. It may throw, to refuse the batch. */
-  checkChanges?(changes: ItemChanges): void;
+  /** Is called with the batch's key once its items are stored, before any runs. It may throw, to refuse the batch. */
+  beforeStart?(key: string): Promise<void>;
 }
 
 type ItemRequest = Pick<RunRequest, 'task' | 'context' | 'tenant' | 'user'> &
@@ -75,11 +75,8 @@ export async function storeBatch(database: Queryable, batch: NewBatch, items: As
   );
   try {
     for await (const part of partsOfItems(items, defaults)) await insertItems(database, key, part);
-    const [latest] = batch.reuse ?? [];
-    if (latest) {
-      await reuseItems(database, { from: batch.reuse as string[], to: key });
-      batch.checkChanges?.(await compareItems(database, { from: latest, to: key }));
-    }
+    if (batch.reuse?.length) await reuseItems(database, { from: batch.reuse, to: key });
+    await batch.beforeStart?.(key);
     await database.query('update perdure.batches set id = $2 where key = $1', [key, id]);
     return key;
   } catch (error) {
@@ -97,6 +94,7 @@ interface ItemRow {
   user: string;
   request?: string;
   digest?: string;
+  contentDigest?: string;
   /** Set for an item that has failed without a run. */
   result?: string;
 }
@@ -105,8 +103,11 @@ function toRow(item: NewItem, position: number, { agent, permissions, context }:
   const { id, tenant = '', user = '' } = item;
   const row = { position, id: id ?? String(position), tenant, user };
   if ('request' in item) {
-    const request = JSON.stringify(item.request);
-    return { ...row, request, digest: digest([id, agent, permissions, context, request]) };
+    const { task, ...rest } = item.request;
+    const unnamed = task.map((part) => (part.type === 'text' ? part : { ...part, name: undefined }));
+    const contentDigest = digest([agent, permissions, context, rest, unnamed]);
+    const names = task.map((part) => part.type !== 'text' && part.name);
+    return { ...row, request: JSON.stringify(item.request), digest: digest([id, names, contentDigest]), contentDigest };
   }
   const result: RunResult = { status: 'failed', reason: 'invalid_start', message: item.error, usage: NO_USAGE };
   return { ...row, result: JSON.stringify({ result }) };
@@ -128,15 +129,15 @@ async function* partsOfItems(items: AsyncIterable<NewItem>, defaults: BatchDefau
 }
 
 async function insertItems(database: Queryable, key: string, items: ItemRow[]): Promise<void> {
-  const fields = ['position', 'id', 'tenant', 'user', 'request', 'result', 'digest'] as const;
+  const fields = ['position', 'id', 'tenant', 'user', 'request', 'result', 'digest', 'contentDigest'] as const;
   const inserted = await database.query<{ position: number }>(
     `with counted as (
        update perdure.batches set total = total + cardinality($2::int[]), changed_at = now(),
          failed = failed + cardinality(array_remove($7::text[], null)) where key = $1)
-     insert into perdure.batch_items (batch, position, id, tenant, user_id, request, result, digest, state)
+     insert into perdure.batch_items (batch, position, id, tenant, user_id, request, result, digest, content_digest, state)
      select $1, *, case when result is null then 'queued' else 'failed' end
-     from unnest($2::int[], $3::text[], $4::text[], $5::text[], $6::text[], $7::text[], $8::text[])
-       item (position, id, tenant, user_id, request, result, digest)
+     from unnest($2::int[], $3::text[], $4::text[], $5::text[], $6::text[], $7::text[], $8::text[], $9::text[])
+       item (position, id, tenant, user_id, request, result, digest, content_digest)
      on conflict do nothing returning position`,
     [key, ...fields.map((field) => items.map((item) => item[field]))],
   );

@@ -1,4 +1,6 @@
 // Gives a new batch what earlier batches have already done for the same items.
+// Items are matched by sorting. The planner has no statistics for rows this new, and would choose a join whose time grows
+// with the square of the items.
 
 import { hasErasedTask } from './batches.js';
 import type { Queryable } from './database.js';
@@ -13,52 +15,86 @@ export interface ItemChanges {
   example?: string;
 }
 
+/** The items that would run from their start, although an item with the same content has already taken a step. */
+export interface RepeatedItems {
+  count: number;
+  /** The id of one of them. */
+  id: string;
+  /** The id and the batch of the item that it repeats. */
+  earlierId: string;
+  earlierBatch: string;
+  /** That item's run has not ended. One such is chosen, if there is any. */
+  isRunning: boolean;
+}
+
+/** The new batch `to`, and the earlier ones `from`, in order of preference. All are keys. */
+interface Batches {
+  from: string[];
+  to: string;
+}
+
 /** SQL for the valid items of the batches `$1` and `$2`, with identical ones numbered in order. */
-const NUMBERED_ITEMS = `
-  select batch, position, id, digest, run, request is null and run is not null as has_stepped,
+const ITEMS = `(
+  select batch, position, id, digest, content_digest, state, run, batch = $2 as is_new,
+    run is not null and (request is null or state = 'running') as has_begun,
     row_number() over (partition by batch, digest order by position) as occurrence
-  from perdure.batch_items where batch = any($1::uuid[] || $2::uuid) and digest is not null`;
+  from perdure.batch_items where batch = any($1::uuid[] || $2::uuid) and digest is not null) items`;
+
+/** SQL for each new item that has no run, with the best earlier item that has the same values of `columns`. */
+function matchesBy(columns: string): string {
+  return `(
+    select batch, position, id, is_new and run is null and first_value(has_begun and not is_new) over same as is_match,
+      first_value(batch) over same as earlier_batch, first_value(position) over same as earlier_position
+    from ${ITEMS}
+    window same as (partition by ${columns} order by is_new, not has_begun, array_position($1, batch))) matches,
+  lateral (select * from perdure.batch_items where batch = earlier_batch and position = earlier_position offset 0) earlier`;
+}
 
 /**
  * An item that completed keeps its result. One whose run took a step and did not complete is queued with that run and no
- * task, so that it is retried from its last step and repeats no write. `from` is in order of preference.
- *
- * Items are matched by their digest, and identical ones by their order. The match is made by sorting, since the planner
- * has no statistics for rows this new, and would choose a join whose time grows with the square of the items.
+ * task, so that it is retried from its last step and repeats no write. By `'content'`, the items' ids are ignored.
  */
-export async function reuseItems(database: Queryable, { from, to }: { from: string[]; to: string }): Promise<void> {
+export async function reuseItems(
+  database: Queryable,
+  { from, to }: Batches,
+  by: 'item' | 'content' = 'item',
+): Promise<void> {
   await database.query(
-    `with numbered as (${NUMBERED_ITEMS}),
-     matched as (
-       select batch, position, batch = $2 as is_new,
-         first_value(batch) over same as earlier_batch, first_value(position) over same as earlier_position
-       from numbered window same as (partition by digest, occurrence order by run is null, array_position($1, batch))),
-     reused as (
+    `with reused as (
        update perdure.batch_items i set run = earlier.run, request = null,
          state = case earlier.state when 'completed' then 'completed' else 'queued' end,
          result = case earlier.state when 'completed' then earlier.result end
-       from matched, lateral (
-         select * from perdure.batch_items where batch = earlier_batch and position = earlier_position offset 0) earlier
-       where is_new and i.batch = matched.batch and i.position = matched.position and earlier.run is not null
-         and (earlier.state = 'completed' or earlier.request is null and ${hasErasedTask('earlier.run')} is not true)
+       from ${matchesBy(by === 'item' ? 'digest, occurrence' : 'content_digest')}
+       where is_match and i.batch = matches.batch and i.position = matches.position
+         and (earlier.state = 'completed' or ${hasErasedTask('earlier.run')} is not true)
        returning i.state)
-     update perdure.batches set completed = (select count(*) from reused where state = 'completed') where key = $2`,
+     update perdure.batches set completed = completed + (select count(*) from reused where state = 'completed') where key = $2`,
     [from, to],
   );
 }
 
-/** Call it after `reuseItems()`, so that an item that was found in an older batch does not count as new. */
-export async function compareItems(
+export async function findRepeatedItems(
   database: Queryable,
-  { from, to }: { from: string; to: string },
-): Promise<ItemChanges> {
+  { from, to }: Batches,
+): Promise<RepeatedItems | undefined> {
+  const [found] = await database.query<RepeatedItems>(
+    `select count(*) over ()::int as count, matches.id, earlier.id as "earlierId", earlier.state = 'running' as "isRunning",
+       (select id from perdure.batches where key = earlier_batch) as "earlierBatch"
+     from ${matchesBy('content_digest')} where is_match order by "isRunning" desc, matches.position limit 1`,
+    [from, to],
+  );
+  return found;
+}
+
+/** Call it after `reuseItems()`, so that an item that was found in another batch does not count as new. */
+export async function compareItems(database: Queryable, { from, to }: Batches): Promise<ItemChanges> {
   const [changes] = await database.query<ItemChanges>(
     `select count(*) filter (where is_added)::int as added, count(*) filter (where is_dropped)::int as dropped,
        min(id) filter (where is_dropped) as example
      from (
-       select min(id) as id, bool_and(batch = $2 and run is null) as is_added, bool_and(batch <> $2 and has_stepped) as is_dropped
-       from (${NUMBERED_ITEMS}) numbered group by digest, occurrence) items`,
-    [[from], to],
+       select min(id) as id, bool_and(is_new and run is null) as is_added, bool_and(not is_new and has_begun) as is_dropped
+       from ${ITEMS} group by content_digest) contents`,
+    [from, to],
   );
   return changes as ItemChanges;
 }

@@ -2,18 +2,20 @@ import { access, constants } from 'node:fs/promises';
 import { dirname, resolve, sep } from 'node:path';
 import { positionOfRun, startBatch } from '../../client/batch.js';
 import { Client } from '../../client/client.js';
+import type { ItemState } from '../../client/index.js';
 import { digest } from '../../journal/json.js';
 import { messageOf, PerdureError } from '../../protocol/errors.js';
 import { formatUsageCost } from '../../protocol/usage.js';
 import { loadAgents, pickAgent } from '../agents-file.js';
 import { readItemSource } from '../batch-items.js';
 import { type BatchOutcome, showProgress } from '../batch-progress.js';
-import { resultFormatOf, resultLines, writeResults } from '../batch-results.js';
+import { itemsOf, resultFormatOf, resultLines, writeResults } from '../batch-results.js';
 import { endReplaced, planResume, type ResumeFlags, type ResumePlan } from '../batch-resume.js';
 import { FAILURE, interruptSignal } from '../exit.js';
 import type { TaskOptions } from '../file-task.js';
+import { formatCount } from '../format.js';
 import { type StartFlags, startOptionsOf, withPrivateWorker } from '../private-worker.js';
-import { reserveStdout, stderr, stdout } from '../terminal.js';
+import { reserveStdout, stderr, stdout, styled } from '../terminal.js';
 
 interface BatchFlags extends StartFlags, ResumeFlags, Pick<TaskOptions, 'charset' | 'pdf'> {
   out?: string;
@@ -36,7 +38,7 @@ export async function batch(file: string, itemsPath: string, flags: BatchFlags):
   const runOptions = { tenant, user, context, permissions, runBudget };
   // Running the command again on the same path finds the same series of batches, which has its own task queue.
   const series = `cli-${shortHash([resolve(file), agent.name, resolve(itemsPath), tenant, user])}`;
-  const itemsHash = shortHash([agent.name, version, flags.task, runOptions]);
+  const itemsHash = shortHash([version, flags.task, runOptions]);
   const prepare = (client: Client): Promise<ResumePlan> => planResume(client, { series, itemsHash, agent }, flags);
   const nameOfRun = (key: string): string | undefined => {
     const position = positionOfRun(key);
@@ -51,14 +53,28 @@ export async function batch(file: string, itemsPath: string, flags: BatchFlags):
       return;
     }
     const options = { ...runOptions, ...plan.options, onLimit: 'pause' } as const;
-    const { checkChanges } = plan;
-    const started = await startBatch(Client.linkOf(client), {}, { agent: agent.name, items, options, checkChanges });
+    const { beforeStart } = plan;
+    const started = await startBatch(Client.linkOf(client), {}, { agent: agent.name, items, options, beforeStart });
     const summary = await showProgress(client, started, signal);
 
-    if (out === undefined) for await (const line of resultLines(started, 'jsonl')) stdout.line(line.trimEnd());
-    else await writeResults(started, out, Object.keys(agent.output?.json.properties ?? {}));
+    const unknown: string[] = [];
+    async function* results(): AsyncGenerator<ItemState> {
+      for await (const item of itemsOf(started)) {
+        if (item.result?.unknownOutcomes) unknown.push(item.id);
+        yield item;
+      }
+    }
+    if (out === undefined) for await (const line of resultLines(results(), 'jsonl')) stdout.line(line.trimEnd());
+    else await writeResults(results(), out, Object.keys(agent.output?.json.properties ?? {}));
     printSummary(summary, out);
-    if (summary.completed < summary.total) process.exitCode = signal.aborted ? signal.reason : FAILURE;
+    if (unknown.length) {
+      const subject = `${formatCount(unknown.length, 'item')}, such as "${unknown[0]}"`;
+      stderr.line(
+        styled('yellow', `A write of ${subject}, may or may not have happened: check the calls that the results list.`),
+      );
+    }
+    if (summary.completed < summary.total || unknown.length)
+      process.exitCode = signal.aborted ? signal.reason : FAILURE;
   });
 }
 

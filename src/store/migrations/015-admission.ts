@@ -73,7 +73,8 @@ create table perdure.batch_items (
   attempts int not null default 0,
   run      text,                                          -- the key of its latest run
   request  text,                                          -- JSON, kept only while the item may be started from it
-  digest   text,                                          -- of what its run is given, to recognise it in a later batch
+  digest   text,                                          -- of its id and what its run is given, to recognise it in a later batch
+  content_digest text,                                    -- the same without its id and its files' names
   result   text,                                          -- JSON, copied here so that it outlives the run's retention
   primary key (batch, position),
   unique (batch, id)

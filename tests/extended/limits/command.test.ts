@@ -109,9 +109,10 @@ const PAYER = `
 
 test('no write is repeated when the items change after a crash, until --fresh', async (context) => {
   const project = makeProject(context, { 'agents.ts': PAYER });
+  const options = ['--concurrency', '1', '--tenant', randomUUID()];
   async function run(tasks, ...flags) {
     project.write('items.csv', ['task', ...tasks].join('\n'));
-    const { code } = await project.run(['batch', 'agents.ts', 'items.csv', '--concurrency', '1', ...flags]);
+    const { code } = await project.run(['batch', 'agents.ts', 'items.csv', ...options, ...flags]);
     return [code, readFileSync(join(project.folder, 'paid'), 'utf8').trim()];
   }
 
@@ -135,19 +136,31 @@ test('a changed option, name or path repeats no write unless the user says so', 
   expect(await run('in', '--tool-calls', '1', '--steps', '1')).toMatchObject({ writes: 1 });
   expect(await run('in')).toEqual({ code: 0, writes: 1, asks: false });
   move('in', 'moved');
-  expect(await run('moved')).toEqual({ code: 0, writes: 1, asks: false });
+  project.write('moved/other.txt', randomUUID());
+  expect(await run('moved')).toEqual({ code: 1, writes: 1, asks: true });
+  expect(await run('moved', '--keep-results')).toEqual({ code: 0, writes: 1, asks: false });
   expect(await run('moved', '--task', 'Pay.')).toEqual({ code: 1, writes: 1, asks: true });
   move('moved/a.txt', 'moved/b.txt');
   expect(await run('moved')).toEqual({ code: 1, writes: 1, asks: true });
   expect(await run('moved', '--run-changed')).toEqual({ code: 0, writes: 2, asks: false });
 }, 120_000);
 
+test('a write whose outcome is unknown is in the results, and fails the command', async (context) => {
+  const agents = PAYER.replace("appendFileSync('paid', to + ' ')", "Promise.reject(new Error('Lost.'))");
+  const project = makeProject(context, { 'agents.ts': agents, 'in/a.txt': randomUUID() });
+  const { code, stderr } = await project.run(['batch', 'agents.ts', 'in', '--out', 'out.csv']);
+  expect([code, stderr]).toEqual([1, expect.stringContaining('may or may not have happened')]);
+  expect(Papa.parse(readFileSync(join(project.folder, 'out.csv'), 'utf8').trim(), { header: true }).data).toMatchObject(
+    [{ status: 'completed', unknown_outcomes: 'pay (call 1.1)' }],
+  );
+});
+
 test('a batch names the approval that it waits for, and at its cap the item that does not fit', async (context) => {
   const agents = PAYER.replace(
     "effect: 'write',",
     "effect: 'write', approval: ({ to }) => to.startsWith('ask'),",
   ).replace('cost: () => 0', 'cost: ({ inputTokens }) => inputTokens / 1e5');
-  const files = { 'in/a.txt': 'large '.repeat(30_000), 'in/b.txt': `ask ${randomUUID()}`, 'in/c.txt': 'small' };
+  const files = { 'in/a.txt': 'large '.repeat(30_000), 'in/b.txt': `ask ${randomUUID()}`, 'in/c.txt': randomUUID() };
   const project = makeProject(context, { 'agents.ts': agents, ...files });
   const { stderr } = await project.run(['batch', 'agents.ts', 'in', '--max-cost', '1']);
   expect(stderr).toMatch(/Item b\.txt: Waiting for approval.*\n.*perdure approve batch-\S+ 1\.1/);
@@ -166,7 +179,7 @@ test('--max-cost holds until it is given again', async (context) => {
 test("a changed agent's earlier results are kept only if the user says so", async (context) => {
   const project = makeProject(context, { 'agents.ts': AGENTS, 'docs/a.txt': 'One' });
   const run = (...flags) => project.run(['batch', 'agents.ts', 'docs', ...flags]);
-  const refusal = { code: 1, stdout: '', stderr: expect.stringMatching(/has changed.*--fresh.*--keep-results/) };
+  const refusal = { code: 1, stdout: '', stderr: expect.stringMatching(/has changed.*--keep-results.*--fresh/) };
   const first = await run();
 
   project.write('agents.ts', AGENTS.replace("instructions: ''", "instructions: 'Be brief.'"));
@@ -182,9 +195,9 @@ test("a changed agent's earlier results are kept only if the user says so", asyn
 
 test('each field of a structured answer has a column', async () => {
   const items = [{ answer: { party: '=A', days: 30, terms: ['x'] } }, { status: 'failed' }];
-  const batch = { items: async () => items.map((result, id) => ({ id, result })) };
+  const states = items.map((result, id) => ({ id, result }));
   let csv = '';
-  for await (const line of resultLines(batch as never, 'csv', ['party', 'days', 'terms'])) csv += line;
+  for await (const line of resultLines(states as never, 'csv', ['party', 'days', 'terms'])) csv += line;
   expect(Papa.parse(csv.trim(), { header: true }).data).toMatchObject([
     { 'answer.party': "'=A", 'answer.days': '30', 'answer.terms': '["x"]' },
     { 'answer.party': '', 'answer.days': '', 'answer.terms': '' },
@@ -196,8 +209,8 @@ test('a cell that a spreadsheet would change is marked as text', async () => {
     ['00123', '4111111111111111', '1E5', '3-4', '12/25'],
     ['0', '123', '0.5', '2027-01-02', 'A-1'],
   ];
-  const batch = { items: async () => [...changed, ...kept].map((id) => ({ id })) };
+  const states = [...changed, ...kept].map((id) => ({ id }));
   const cells = [];
-  for await (const line of resultLines(batch as never, 'csv')) cells.push(Papa.parse(line).data[0][0]);
+  for await (const line of resultLines(states as never, 'csv')) cells.push(Papa.parse(line).data[0][0]);
   expect(cells.slice(1)).toEqual([...changed.map((id) => `'${id}`), ...kept]);
 });
