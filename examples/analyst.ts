@@ -7,20 +7,22 @@ import { exampleModel } from './model.js';
 
 // What the scripted model runs. A real one writes its own commands.
 const COMMANDS = [
-  'ls; head -n 3 *.csv',
+  'head -n 3 *.csv; csv2sql *.csv sales | sqlite3 sales.db',
   String.raw`
-awk -F, 'NR > 1 { sum[$2] += $3 } END { for (region in sum) print region, sum[region] }' *.csv | sort -k2 -rn > /tmp/totals
+totals='with totals as (
+  select region, sum(revenue) as total, 30 * row_number() over (order by sum(revenue) desc) as y from sales group by region)'
 {
   printf '# Sales by region\n\n![Chart](chart.svg)\n\n| Region | Revenue |\n| --- | ---: |\n'
-  awk '{ print "| " $1 " | " $2 " |" }' /tmp/totals
+  sqlite3 sales.db "$totals select printf('| %s | %s |', region, total) from totals order by y"
 } > report.md
-awk 'BEGIN { print "<svg xmlns=\"http://www.w3.org/2000/svg\" viewBox=\"0 0 460 140\" font-family=\"sans-serif\">" }
-  NR == 1 { most = $2 }
-  { y = NR * 30
-    print "<text x=\"10\" y=\"" y "\">" $1 "</text>"
-    print "<rect x=\"70\" y=\"" (y - 16) "\" width=\"" int(380 * $2 / most) "\" height=\"22\" fill=\"steelblue\"/>" }
-  END { print "</svg>" }' /tmp/totals > chart.svg
-head -n 1 /tmp/totals`,
+bar='<text x="10" y="%d">%s</text><rect x="70" y="%d" width="%d" height="22" fill="steelblue"/>'
+{
+  echo '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 460 140" font-family="sans-serif">'
+  sqlite3 sales.db "$totals select printf('$bar', y, region, y - 16, 380 * total / max(total) over ()) from totals order by y"
+  echo '</svg>'
+} > chart.svg
+sqlite3 -separator ' ' sales.db "$totals select region, total from totals order by y limit 1"
+rm sales.db`,
 ];
 
 export const analyst: Agent<string> = agent({

@@ -1,6 +1,6 @@
 // Turns a CSV file into the SQLite statements that make it a table.
 import { excerpt } from '../protocol/content.js';
-import { readTable } from './records/table.js';
+import { readGrid } from './records/table.js';
 import { openRecordFile } from './records.js';
 
 interface Column {
@@ -25,14 +25,10 @@ export function csvToSql(
   { file, table }: { file: string; table: string },
 ): { sql: string; summary: string } {
   const { text, refuse } = openRecordFile(bytes, file);
-  const { headerLine, names, records } = readTable(text, refuse);
-  if (!headerLine) throw refuse(1, 'there is no header');
-  const rows = records.map(({ fields }) =>
-    names.map((name) => (Object.hasOwn(fields, name) ? String(fields[name]) : '')),
-  );
+  const { headerLine, names, rows } = readGrid(text, refuse);
   const columns = distinctNames(names).map((name, index) => ({
     name: quote(name, '"'),
-    ...typeOf(rows.map((row) => row[index] as string).filter(Boolean)),
+    ...typeOf(rows.map((row) => row[index]?.trim() ?? '').filter(Boolean)),
   }));
 
   const target = quote(table, '"');
@@ -43,7 +39,7 @@ export function csvToSql(
   ];
   const rowsPerInsert = Math.ceil(rows.length / MAX_INSERTS);
   for (let start = 0; start < rows.length; start += rowsPerInsert) {
-    const tuples = rows.slice(start, start + rowsPerInsert).map(tupleOf);
+    const tuples = rows.slice(start, start + rowsPerInsert).map((row) => tupleOf(row, columns));
     statements.push(`INSERT INTO ${target} VALUES ${tuples.join(',')}`);
   }
 
@@ -86,8 +82,10 @@ function describe(column: Column): string {
   return definitionOf(column) + (examples ? ` (to keep ${examples.join(' apart from ')})` : '');
 }
 
-function tupleOf(row: string[]): string {
-  return `(${row.map((cell) => (cell ? quote(cell, "'") : 'NULL')).join(',')})`;
+/** Text keeps the spaces around it, which may be all that tells two values apart. */
+function tupleOf(row: string[], columns: Column[]): string {
+  const cells = row.map((cell, index) => (columns[index]?.type === 'TEXT' ? cell : cell.trim()));
+  return `(${cells.map((cell) => (cell ? quote(cell, "'") : 'NULL')).join(',')})`;
 }
 
 function quote(text: string, mark: '"' | "'"): string {

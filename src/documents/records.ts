@@ -24,7 +24,7 @@ export async function readRecords(bytes: Uint8Array, name: string, charset?: Cha
     throw new PerdureError('invalid', `${name}: expected a file that ends in ${RECORD_EXTENSIONS.join(', ')}.`);
   }
   const { text, refuse } = openRecordFile(bytes, name, charset);
-  if (TABLE_EXTENSIONS.includes(extension)) return (await import('./records/table.js')).readTable(text, refuse).records;
+  if (TABLE_EXTENSIONS.includes(extension)) return (await import('./records/table.js')).readTable(text, refuse);
   return (await import('./records/json.js')).readJson(text, refuse);
 }
 

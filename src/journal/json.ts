@@ -53,7 +53,7 @@ export function encode(subject: string, value: unknown): string {
   const megabytes = (size: number): number => Math.ceil(size / 2 ** 20);
   throw new PerdureError(
     'too_large',
-    `${subject} is ${megabytes(bytes)} MB and the limit is ${megabytes(MAX_CONTENT_BYTES)} MB: store it elsewhere and pass a reference.`,
+    `${subject} is ${megabytes(bytes)} MB and the limit is ${megabytes(MAX_CONTENT_BYTES)} MB, counting files in base64: store it elsewhere and pass a reference.`,
   );
 }
 

@@ -5,6 +5,16 @@ import { lineCounter } from './lines.js';
 interface Row {
   line: number;
   cells: string[];
+  /** The cells before they were trimmed, if any has spaces around it. */
+  untrimmed?: string[];
+}
+
+/** A table with its cells as they were written. */
+export interface Grid {
+  headerLine: number;
+  names: string[];
+  /** Each has a cell for each name. */
+  rows: string[][];
 }
 
 const DELIMITERS = [',', ';', '\t', '|'];
@@ -12,17 +22,28 @@ const DELIMITERS = [',', ';', '\t', '|'];
 const SAMPLE_ROWS = 30;
 
 /** Reads CSV with any usual delimiter. Titles and notes above the header, and empty rows, are skipped. */
-export function readTable(
-  text: string,
-  refuse: Refuse,
-): { headerLine?: number; names: string[]; records: FileRecord[] } {
+export function readTable(text: string, refuse: Refuse): FileRecord[] {
+  return recordsOf(rowsFromHeader(text, refuse), refuse);
+}
+
+/** Like `readTable()`, but keeps the order of the columns, and the spaces around a value. */
+export function readGrid(text: string, refuse: Refuse): Grid {
+  const [header, ...body] = rowsFromHeader(text, refuse);
+  if (!header) throw refuse(1, 'there is no header');
+  const names = columnNames(header.cells);
+  const rows = body.map((row) => {
+    checkWidth(row, header, refuse);
+    return names.map((_, index) => (row.untrimmed ?? row.cells)[index] ?? '');
+  });
+  return { headerLine: header.line, names, rows };
+}
+
+function rowsFromHeader(text: string, refuse: Refuse): Row[] {
   const declared = /^"?sep=(.)/i.exec(text)?.[1];
   // Notes are blanked and not removed, to keep the line numbers. "# of items,Name" is a header, not a note.
   const table = text.replace(/^("?sep=.*\n)?(#[^,;\t\n]*\n|# [\w ]+: .*\n)*/i, (notes) => notes.replace(/.+/g, ''));
   const rows = splitRows(table, declared ?? guessDelimiter(table), refuse);
-  const fromHeader = rows.slice(findHeader(rows));
-  const [header] = fromHeader;
-  return { headerLine: header?.line, names: columnNames(header?.cells ?? []), records: recordsOf(fromHeader, refuse) };
+  return rows.slice(findHeader(rows));
 }
 
 /** Reads a sheet of a workbook. Its `notes` are the rows that belong to no record, such as a title. */
@@ -41,12 +62,15 @@ function recordsOf([header, ...body]: Row[], refuse: Refuse): FileRecord[] {
   if (!header) return [];
   const names = columnNames(header.cells);
   return body.map(({ line, cells }) => {
-    if (cells.slice(names.length).some(Boolean)) {
-      const counts = `${cells.length} fields, but the header on line ${header.line} has ${names.length}`;
-      throw refuse(line, `${counts}; put quotes around a value that contains the separator`);
-    }
+    checkWidth({ line, cells }, header, refuse);
     return { line, fields: Object.fromEntries(cells.flatMap((cell, index) => (cell ? [[names[index], cell]] : []))) };
   });
+}
+
+function checkWidth({ line, cells }: Row, header: Row, refuse: Refuse): void {
+  if (!cells.slice(header.cells.length).some(Boolean)) return;
+  const counts = `${cells.length} fields, but the header on line ${header.line} has ${header.cells.length}`;
+  throw refuse(line, `${counts}; put quotes around a value that contains the separator`);
 }
 
 /** Picks the delimiter that gives most rows as many cells as the header. A title misleads Papa's own guess. */
@@ -85,7 +109,8 @@ function splitRows(loose: string, delimiter: string, refuse: Refuse): Row[] {
       start = meta.cursor;
       if (errors.length) throw refuse(line, 'a quoted value is not closed properly; write a quote inside one as ""');
       const cells = data.map((cell) => cell.trim());
-      if (cells.some(Boolean)) rows.push({ line, cells });
+      const untrimmed = cells.some((cell, index) => cell !== data[index]) ? data : undefined;
+      if (cells.some(Boolean)) rows.push({ line, cells, untrimmed });
     },
   });
   return rows;

@@ -25,30 +25,6 @@ const csv2sql = defineCommand('csv2sql', async (args, { fs, cwd }) => {
   }
 });
 
-const QUOTED_NUMBER = String.raw`"[-+]?\.?\d[\d.]*(e[-+]?\d+)?"`;
-/** A comparison with a quoted number, or with a value that is made a string by appending "". */
-const STRING_COMPARISON = new RegExp(
-  String.raw`(=|[<>])\s*${QUOTED_NUMBER}|${QUOTED_NUMBER}\s*([=!]=|[<>])|[\w\])]\s*""\s*\)?\s*[=!]=`,
-  'i',
-);
-
-const AWK_FAULTS: [RegExp, string][] = [
-  [
-    STRING_COMPARISON,
-    'this awk would treat that string as a number. To match text exactly, use a regular expression, as in $1 ~ /^007$/. For a number, drop the quotes.',
-  ],
-  [/\bFPAT\b/, `this awk would ignore it. To read quoted fields, use: ${CSV_USAGE}`],
-];
-
-/** Refuses what just-bash's awk gets wrong with no error. To it, "007" equals "7", since both look like numbers. */
-const awk = defineCommand('awk', async (args, { origCommand }) => {
-  for (const [pattern, problem] of AWK_FAULTS) {
-    const [found] = pattern.exec(args.join('\n')) ?? [];
-    if (found) return { stdout: '', stderr: `awk: ${found}: ${problem}\n`, exitCode: 2 };
-  }
-  return (origCommand as BuiltIn)(args);
-});
-
 /** Turns the two dot-commands that models use most into SQL. */
 function withoutDotCommand(arg: string): string {
   const [, command, table = '%'] = /^\s*\.(tables|schema)(?: +(\w+))?\s*$/.exec(arg) ?? [];
@@ -79,12 +55,13 @@ function shortenFloats(output: string): string {
 
 export const SHELL_COMMANDS: CustomCommand[] = [
   csv2sql,
-  awk,
   sqlite3,
+  // just-bash's awk gives wrong results with no error: "007" equals "7", and a function that it lacks returns nothing.
+  missing('awk', `this shell has no awk. Use cut, sed, sort or jq, or for a table: ${CSV_USAGE}`),
   // just-bash's xan reads whatever looks like a number as one, so it would rewrite 007 as 7, and round a long id.
   missing('xan', `this shell has no xan. To query a CSV file, use: ${CSV_USAGE}`),
   // just-bash's own message for these blames a browser.
   ...['python', 'python3'].map((name) =>
-    missing(name, 'this shell has no Python. Use the run_python tool if you have it, or else awk, jq or sqlite3.'),
+    missing(name, 'this shell has no Python. Use the run_python tool if you have it, or else sqlite3 or jq.'),
   ),
 ];

@@ -24,7 +24,7 @@ const UNLIMITED = Object.fromEntries(
   [
     'CommandCount',
     'LoopIterations',
-    'AwkIterations',
+
     'SedIterations',
     'JqIterations',
     'WorkUnits',

@@ -56,9 +56,9 @@ const SHELLS = {
   'just-bash': {
     run: justBash,
     description:
-      'The shell is simulated: it has coreutils, grep, rg, sed, awk, jq, sqlite3 and tar, but no network, links, Python ' +
-      'or other programs. To query a CSV file, first load it: csv2sql FILE TABLE | sqlite3 data.db. ' +
-      'Numbers keep 15 digits, so treat longer ids as text.',
+      'The shell is simulated: it has coreutils, grep, rg, sed, jq, sqlite3 and tar, but no awk, Python, other programs, ' +
+      'network or links. To query a CSV file of up to about 100,000 rows, first load it: ' +
+      'csv2sql FILE TABLE | sqlite3 data.db. Numbers keep 15 digits, so treat longer ids as text.',
   },
   bubblewrap: {
     run: inDirectory(bubblewrapShell),

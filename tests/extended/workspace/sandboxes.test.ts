@@ -70,7 +70,7 @@ for (const sandbox of SANDBOXES) {
           'pwd; echo "[$X]"; test -e /tmp/x || ls -d empty; which ls >/dev/null && echo found',
           '/workspace\n[]\nempty\nfound\n',
         ],
-        ['seq 150000 > n; awk \'{ sum += $1 } END { printf "%.0f\\n", sum }\' n; rm n', '11250075000\n'],
+        ['seq 150000 > n; sed s/0$/x/ n | grep -c x; rm n', '15000\n'],
         ['rm -r a; echo file > a; rmdir c 2>/dev/null || mv s.sh c; ls c', 'd\ns.sh\n'],
         ['t=$(mktemp); echo moved > $t; mv $t a; cat a; cp -r c /tmp/c; ls /tmp/c', 'moved\nd\ns.sh\n'],
       ];
@@ -205,7 +205,7 @@ test("just-bash's csv2sql keeps ids and versions, and its xan is off", async () 
     'id;2027;note;Note;code',
     `007;;"O'Neil; ""é 日本""!";;1.10`,
     '12345678901234567890;9.5;"a\nb;";;1.1',
-    '8;10;.quit;;3',
+    '8; 10;" .quit ";;3',
   ].join('\r\n');
   const { outputs } = await runCalls(
     'just-bash',
@@ -218,7 +218,7 @@ test("just-bash's csv2sql keeps ids and versions, and its xan is off", async () 
   expect(JSON.parse(outputs[1].stdout)).toEqual([
     { id: '007', 2027: null, note: `O'Neil; "é 日本"!`, 'Note 4': null, code: '1.10' },
     { id: '12345678901234567890', 2027: 9.5, note: 'a\nb;', 'Note 4': null, code: '1.1' },
-    { id: '8', 2027: 10, note: '.quit', 'Note 4': null, code: '3' },
+    { id: '8', 2027: 10, note: ' .quit ', 'Note 4': null, code: '3' },
   ]);
   expect(outputs.slice(2)).toMatchObject([
     { exitCode: 127, stderr: expect.stringContaining('csv2sql') },
@@ -226,20 +226,16 @@ test("just-bash's csv2sql keeps ids and versions, and its xan is off", async () 
   ]);
 });
 
-test("just-bash's awk and sqlite3 give the right numbers, or refuse", async () => {
-  const awk = (program) => `printf '007,1\\n7,2\\n' | awk -F, '${program}'`;
-  const refused = ['$1=="007"', '"7" != $1', 'BEGIN { id = "007" } $1 == id', '($1 "") == id'];
+test("just-bash's sqlite3 prints floats as they were written, and its awk is off", async () => {
   const floats = "select 19.99, round(0.1 + 0.2, 2), 0.1 + 0.2, 1.5e-10, 2.5e-7, '1.50', 'v1.10', 'é'";
   const { outputs } = await runCalls(
     'just-bash',
-    ...refused.map(awk),
-    awk('$1 ~ /^007$/ && $2 != "" && $2 == 1 { printf "%.2f\\n", $2 }'),
+    'echo 1 | awk 1',
     `echo "${floats}" | sqlite3 -csv :memory: | cat`,
     "sqlite3 d.db 'create table t (x)'; sqlite3 d.db .tables; sqlite3 d.db '.schema t'; sqlite3 d.db '.mode csv' >/dev/null",
   );
   expect(outputs).toMatchObject([
-    ...refused.map(() => ({ exitCode: 2, stderr: expect.stringContaining('regular expression') })),
-    { stdout: '1.00\n' },
+    { exitCode: 127, stderr: expect.stringContaining('no awk') },
     { stdout: '19.99,0.3,0.30000000000000004,1.5e-10,2.5e-7,1.50,v1.10,é\n' },
     { stdout: 't\nCREATE TABLE t (x);\n', stderr: expect.stringContaining('-csv') },
   ]);
