@@ -17,12 +17,15 @@ export interface BatchOutcome extends BatchSummary {
 }
 
 const POLL_MS = 500;
+/** A paused run checks its budget at least every 30 s. */
+const QUOTA_RECHECK_MS = 32_000;
 
-/** Returns when the batch is done, when its cap leaves no item able to go on, or when the signal aborts. */
+/** Returns when the batch is done, when no item can go on without a higher cap or another worker, or when the signal aborts. */
 export async function showProgress(client: Client, batch: Batch, signal: AbortSignal): Promise<BatchOutcome> {
   const { database } = Client.linkOf(client);
   const key = await locateBatch(database, {}, batch.id);
   const announced = new Set<string>();
+  let recheckedAt: number | undefined;
   const bar = new cliProgress.SingleBar({
     ...PROGRESS_BAR,
     format: '{bar} {value}/{total} | {failed} failed | {cost} | {eta_formatted} left',
@@ -46,9 +49,17 @@ export async function showProgress(client: Client, batch: Batch, signal: AbortSi
         await announce(client, { id, run });
       }
       const short = blocked.find(({ shortfall }) => shortfall);
-      const canGoOn = blocked.length < running || (queued > 0 && running < concurrency);
-      if (paused && short && !canGoOn)
-        return { ...(await batch.describe()), shortfall: `Item ${short.id}: ${short.shortfall}` };
+      // Runs that an earlier cap held up look blocked until they next check it.
+      recheckedAt ??= short ? performance.now() + QUOTA_RECHECK_MS : 0;
+      if (blocked.length < running || (queued > 0 && running < concurrency) || performance.now() < recheckedAt)
+        continue;
+      if (paused && short) return { ...(await batch.describe()), shortfall: `Item ${short.id}: ${short.shortfall}` };
+      const elsewhere = blocked.find(({ isElsewhere }) => isElsewhere);
+      if (!elsewhere) continue;
+      stderr.line(
+        `Item ${elsewhere.id} went on as the run ${elsewhere.run}, from another path or worker: finish it there first.`,
+      );
+      return summary;
     }
   } finally {
     bar.stop();

@@ -5,20 +5,22 @@ import type { Agent } from '../agent/agent.js';
 import { rosterOf } from '../agent/roster.js';
 import { PerdureError } from '../protocol/errors.js';
 import type { Queryable } from '../store/database.js';
-import { compareItems, findRepeatedItems, reuseItems } from '../store/reuse-items.js';
+import { compareItems, findRepeatedItems, type RepeatedItems, reuseItems } from '../store/reuse-items.js';
 import { formatCount } from './format.js';
+import { stderr } from './terminal.js';
 
 export interface RepeatFlags {
-  keepResults?: boolean;
+  skipRepeats?: boolean;
   runChanged?: boolean;
 }
 
+/** Each list has the keys of batches, newest first. */
 interface BatchKeys {
   /** The new batch, none of whose items has run. */
   key: string;
-  /** The latest batch of its series. */
-  latest?: string;
-  /** Every earlier batch that the command made for this agent and owner, newest first. */
+  /** The earlier batches of its series. */
+  series: string[];
+  /** Every earlier batch that the command made for this agent and owner, from any path. */
   related: string[];
 }
 
@@ -31,29 +33,33 @@ export function mayWrite(agent: Agent): boolean {
   );
 }
 
-export async function checkRepeats(
+/** Gives a new batch's repeated items their earlier results, lets them run, or throws to ask which. */
+export async function settleRepeats(
   database: Queryable,
-  { key, latest, related }: BatchKeys,
-  flags: RepeatFlags,
+  { key: to, series, related }: BatchKeys,
+  { agent, flags }: { agent: Agent; flags: RepeatFlags },
 ): Promise<void> {
-  if (flags.keepResults || !flags.runChanged) await checkSameContent(database, { from: related, to: key }, flags);
-  if (flags.runChanged || !latest) return;
-  const { added, dropped, example } = await compareItems(database, { from: [latest], to: key });
-  if (!added || !dropped) return;
-  const changes = `${formatCount(added, 'item')} would run from the start, and ${dropped} that had already run, such as "${example}", went missing or now would get another task`;
+  const mustAsk = mayWrite(agent) && !flags.runChanged;
+  const repeated =
+    (mustAsk || flags.skipRepeats) && (await findRepeatedItems(database, { from: related, to }, 'content'));
+  if (repeated) {
+    if (!flags.skipRepeats || repeated.isRunning) throw sameContentError(repeated);
+    await reuseItems(database, { from: related, to }, 'content');
+    stderr.line(
+      `Using earlier work for ${formatCount(repeated.count, 'item')} with the same content, such as "${repeated.id}".`,
+    );
+  }
+  if (!mustAsk) return;
+
+  const { added, dropped, example } = await compareItems(database, { from: series.slice(0, 1), to });
+  const edited = added && dropped ? example : (await findRepeatedItems(database, { from: series, to }, 'id'))?.id;
+  if (edited === undefined) return;
+  const changes = `some items would run from the start, and "${edited}", which has already run, is missing or would get another task`;
   throw new PerdureError('conflict', `${RISK}: ${changes}. Undo the change, or add --run-changed to go ahead.`);
 }
 
-async function checkSameContent(
-  database: Queryable,
-  batches: { from: string[]; to: string },
-  { keepResults }: RepeatFlags,
-): Promise<void> {
-  const repeated = await findRepeatedItems(database, batches);
-  if (!repeated) return;
-  const { count, id, earlierId, earlierBatch, isRunning } = repeated;
-  if (keepResults && !isRunning) return reuseItems(database, batches, 'content');
+export function sameContentError({ count, id, earlierId, earlierBatch, isRunning }: RepeatedItems): PerdureError {
   const problem = `${formatCount(count, 'item')} would run with content that has run before, as "${id}" did under the name "${earlierId}" in the batch ${earlierBatch}`;
-  const keep = isRunning ? 'Finish that batch from its own path' : 'Add --keep-results to take the earlier results';
-  throw new PerdureError('conflict', `${RISK}: ${problem}. ${keep}, or add --run-changed to run them again.`);
+  const skip = isRunning ? 'Finish that batch from its own path' : 'Add --skip-repeats to take the earlier results';
+  return new PerdureError('conflict', `${RISK}: ${problem}. ${skip}, or add --run-changed to run them again.`);
 }

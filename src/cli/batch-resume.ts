@@ -7,7 +7,8 @@ import type { BatchOptions, BatchSummary } from '../client/index.js';
 import { PerdureError } from '../protocol/errors.js';
 import type { Scope } from '../protocol/run.js';
 import { locateBatch } from '../store/batches.js';
-import { checkRepeats, mayWrite, type RepeatFlags } from './batch-repeats.js';
+import { findRepeatedItems } from '../store/reuse-items.js';
+import { mayWrite, type RepeatFlags, sameContentError, settleRepeats } from './batch-repeats.js';
 import { formatCount } from './format.js';
 import { stderr } from './terminal.js';
 
@@ -15,6 +16,7 @@ export interface ResumeFlags extends RepeatFlags, Scope {
   maxCost?: number;
   concurrency?: number;
   retryFailed?: boolean;
+  keepResults?: boolean;
   fresh?: boolean;
 }
 
@@ -53,9 +55,23 @@ export async function planResume(
     concurrency: flags.concurrency ?? earlier[0]?.concurrency,
   };
 
+  const { database } = Client.linkOf(client);
+  const keyOf = ({ id }: BatchSummary): Promise<string> => locateBatch(database, { tenant: flags.tenant }, id);
+  const keysOf = (batches: BatchSummary[]): Promise<string[]> => Promise.all(batches.map(keyOf));
+
+  /** Items that have not begun may meanwhile have been run from another path. Only a new batch can skip them. */
+  async function mayResume(batch: BatchSummary): Promise<boolean> {
+    if (!flags.skipRepeats && (flags.runChanged || !mayWrite(agent))) return true;
+    const from = await keysOf(related.filter((each) => !earlier.includes(each)));
+    const repeated =
+      from.length > 0 && (await findRepeatedItems(database, { from, to: await keyOf(batch) }, 'content'));
+    if (repeated && !flags.skipRepeats) throw sameContentError(repeated);
+    return !repeated;
+  }
+
   const latest = flags.fresh ? undefined : earlier[0];
   const hasSameItems = latest?.id.startsWith(`${series}-${itemsHash}-`);
-  if (latest && hasSameItems && latest.stopped !== 'cancelled') {
+  if (latest && hasSameItems && latest.stopped !== 'cancelled' && (await mayResume(latest))) {
     const { id, completed, total } = latest;
     await checkAgentVersion(client, [id], { agent, flags });
     stderr.line(`Resuming the batch ${id}, with ${completed} of ${total} completed. ${freshHint(agent)}`);
@@ -66,21 +82,17 @@ export async function planResume(
 
   if (latest) {
     await checkAgentVersion(client, ids, { agent, flags });
-    const cause = hasSameItems ? 'The batch was cancelled' : 'The items or options have changed';
+    const cause = hasSameItems ? 'A new batch takes over from the last' : 'The items or options have changed';
     stderr.line(`${cause}. Unchanged items keep their results, or go on from their last step. ${freshHint(agent)}`);
   }
   for (const id of ids) await client.getBatch(id).cancel();
   const number = Number(latest?.id.split('-').at(-1) ?? 0) + 1;
-  const { database } = Client.linkOf(client);
-  const keyOf = ({ id }: BatchSummary): Promise<string> => locateBatch(database, { tenant: flags.tenant }, id);
-  const beforeStart = async (key: string): Promise<void> => {
-    const keys = { key, latest: latest && (await keyOf(latest)), related: await Promise.all(related.map(keyOf)) };
-    await checkRepeats(database, keys, flags);
-  };
+  const beforeStart = async (key: string): Promise<void> =>
+    settleRepeats(database, { key, series: await keysOf(earlier), related: await keysOf(related) }, { agent, flags });
   return {
     options: { ...settings, id: `${series}-${itemsHash}-${number}`, reuse: latest && ids },
     replaced: ids,
-    beforeStart: mayWrite(agent) && !flags.fresh ? beforeStart : undefined,
+    beforeStart: flags.fresh || !related.length ? undefined : beforeStart,
   };
 }
 

@@ -81,7 +81,8 @@ withStartOptions(
     .option('--max-cost <usd>', 'the most that the whole batch may cost, in USD', dollars)
     .option('--concurrency <count>', 'how many runs execute at once (default: 100)', wholeNumber)
     .option('--retry-failed', 'retry the items that failed, from their last step')
-    .option('--keep-results', 'keep earlier results although the agent has changed, or the items were renamed or moved')
+    .option('--keep-results', 'resume even though the agent has changed since some items completed')
+    .option('--skip-repeats', 'take the earlier result for an item whose content has run under another name or path')
     .option('--run-changed', 'run edited, renamed or moved items again, although that may repeat their writes')
     .option('--fresh', 'start over instead of resuming'),
   { session: false },

@@ -63,14 +63,20 @@ function distinctNames(names: string[]): string[] {
 function typeOf(cells: string[]): Omit<Column, 'name'> {
   const spellings = new Map<number, string>();
   for (const cell of cells) {
-    const isPlain = PLAIN_NUMBER.test(cell) && cell.replace(/^[-0.]+|\./g, '').length <= MAX_DIGITS;
-    if (!isPlain) return { type: 'TEXT', examples: [cell] };
+    if (!isPlainNumber(cell)) return { type: 'TEXT', examples: [cell] };
     const other = spellings.get(Number(cell)) ?? cell;
     if (other !== cell) return { type: 'TEXT', examples: [other, cell] };
     spellings.set(Number(cell), cell);
   }
   // A NUMERIC column would store 10.00 as an integer, and so divide it as one.
   return { type: cells.some((cell) => cell.includes('.')) ? 'REAL' : 'INTEGER' };
+}
+
+/** A longer number is one too if it is a float as programs print it, such as 0.30000000000000004. */
+function isPlainNumber(cell: string): boolean {
+  const isExact =
+    cell.replace(/^[-0.]+|\./g, '').length <= MAX_DIGITS || (cell.includes('.') && String(Number(cell)) === cell);
+  return isExact && PLAIN_NUMBER.test(cell);
 }
 
 function definitionOf({ name, type }: Column): string {

@@ -175,16 +175,20 @@ export interface BlockedItem {
   pending: string | null;
   /** Set if a quota or the batch's budget has no room for it: the message that says so. */
   shortfall: string | null;
+  /** Its run is on another task queue, which may have no worker. */
+  isElsewhere: boolean;
 }
 
 export function readBlockedItems(database: Queryable, key: string): Promise<BlockedItem[]> {
   return database.query<BlockedItem>(
-    `select id, run, pending, shortfall from perdure.batch_items i,
+    `select id, run, pending, shortfall, "isElsewhere" from perdure.batch_items i,
+       lateral (select exists (select from perdure.runs where key = i.run and finished_at is null
+         and queue <> (select queue from perdure.batches where key = $1)) as "isElsewhere") place,
        lateral (select string_agg(p.run || name, ' ' order by p.run, name) as pending
          from perdure.pending p where root = i.run and kind <> 'sleep') waits,
        lateral (select min(${HELD_UP} ->> 'message') as shortfall from perdure.runs r
          where (r.key = i.run or r.root = i.run and parent is not null) and held_seq is not null and ${HELD_UP} ->> 'reason' = 'quota') held
-     where i.batch = $1 and state = 'running' and (pending is not null or shortfall is not null) order by position`,
+     where i.batch = $1 and state = 'running' and (pending is not null or shortfall is not null or "isElsewhere") order by position`,
     [key],
   );
 }

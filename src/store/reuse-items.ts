@@ -15,7 +15,7 @@ export interface ItemChanges {
   example?: string;
 }
 
-/** The items that would run from their start, although an item with the same content has already taken a step. */
+/** The items that would run from their start, although an item with the same content or id has already taken a step. */
 export interface RepeatedItems {
   count: number;
   /** The id of one of them. */
@@ -40,13 +40,20 @@ const ITEMS = `(
     row_number() over (partition by batch, digest order by position) as occurrence
   from perdure.batch_items where batch = any($1::uuid[] || $2::uuid) and digest is not null) items`;
 
-/** SQL for each new item that has no run, with the best earlier item that has the same values of `columns`. */
-function matchesBy(columns: string): string {
+/** The columns in which two items are the same. An id that is only a position says nothing about its item. */
+const MATCHES = {
+  item: 'digest, occurrence',
+  content: 'content_digest',
+  id: 'id, case when id = position::text then batch end',
+};
+
+/** SQL for each item of `$2` that has not begun, with the best earlier item that it matches. */
+function matchesBy(by: keyof typeof MATCHES): string {
   return `(
-    select batch, position, id, is_new and run is null and first_value(has_begun and not is_new) over same as is_match,
+    select batch, position, id, is_new and not has_begun and first_value(has_begun and not is_new) over same as is_match,
       first_value(batch) over same as earlier_batch, first_value(position) over same as earlier_position
     from ${ITEMS}
-    window same as (partition by ${columns} order by is_new, not has_begun, array_position($1, batch))) matches,
+    window same as (partition by ${MATCHES[by]} order by is_new, not has_begun, array_position($1, batch))) matches,
   lateral (select * from perdure.batch_items where batch = earlier_batch and position = earlier_position offset 0) earlier`;
 }
 
@@ -64,7 +71,7 @@ export async function reuseItems(
        update perdure.batch_items i set run = earlier.run, request = null,
          state = case earlier.state when 'completed' then 'completed' else 'queued' end,
          result = case earlier.state when 'completed' then earlier.result end
-       from ${matchesBy(by === 'item' ? 'digest, occurrence' : 'content_digest')}
+       from ${matchesBy(by)}
        where is_match and i.batch = matches.batch and i.position = matches.position
          and (earlier.state = 'completed' or ${hasErasedTask('earlier.run')} is not true)
        returning i.state)
@@ -76,11 +83,12 @@ export async function reuseItems(
 export async function findRepeatedItems(
   database: Queryable,
   { from, to }: Batches,
+  by: 'content' | 'id',
 ): Promise<RepeatedItems | undefined> {
   const [found] = await database.query<RepeatedItems>(
     `select count(*) over ()::int as count, matches.id, earlier.id as "earlierId", earlier.state = 'running' as "isRunning",
        (select id from perdure.batches where key = earlier_batch) as "earlierBatch"
-     from ${matchesBy('content_digest')} where is_match order by "isRunning" desc, matches.position limit 1`,
+     from ${matchesBy(by)} where is_match order by "isRunning" desc, matches.position limit 1`,
     [from, to],
   );
   return found;

@@ -31,9 +31,11 @@ export function readGrid(text: string, refuse: Refuse): Grid {
   const [header, ...body] = rowsFromHeader(text, refuse);
   if (!header) throw refuse(1, 'there is no header');
   const names = columnNames(header.cells);
+  // Spaces around a column's name, as in "id, city", show that those around its values are only layout.
+  const isPadded = header.cells.map((cell, index) => (header.untrimmed?.[index] ?? cell) !== cell);
   const rows = body.map((row) => {
     checkWidth(row, header, refuse);
-    return names.map((_, index) => (row.untrimmed ?? row.cells)[index] ?? '');
+    return names.map((_, index) => (isPadded[index] ? row.cells : (row.untrimmed ?? row.cells))[index] ?? '');
   });
   return { headerLine: header.line, names, rows };
 }

@@ -138,12 +138,30 @@ test('a changed option, name or path repeats no write unless the user says so', 
   move('in', 'moved');
   project.write('moved/other.txt', randomUUID());
   expect(await run('moved')).toEqual({ code: 1, writes: 1, asks: true });
-  expect(await run('moved', '--keep-results')).toEqual({ code: 0, writes: 1, asks: false });
+  expect(await run('moved', '--skip-repeats')).toEqual({ code: 0, writes: 1, asks: false });
   expect(await run('moved', '--task', 'Pay.')).toEqual({ code: 1, writes: 1, asks: true });
   move('moved/a.txt', 'moved/b.txt');
   expect(await run('moved')).toEqual({ code: 1, writes: 1, asks: true });
   expect(await run('moved', '--run-changed')).toEqual({ code: 0, writes: 2, asks: false });
+  project.write('moved/b.txt', '');
+  expect(await run('moved')).toEqual({ code: 1, writes: 2, asks: false });
+  project.write('moved/b.txt', `${task} mended`);
+  expect(await run('moved')).toEqual({ code: 1, writes: 2, asks: true });
 }, 120_000);
+
+test('a batch that is resumed does not repeat what a copy of its folder has run meanwhile', async (context) => {
+  const agents = PAYER.replace(
+    'const to =',
+    `if (!existsSync('fixed')) throw new ModelError('authentication_failed', 'No.'); const to =`,
+  ).replace('{ agent, tool }', '{ agent, ModelError, tool }');
+  const task = randomUUID();
+  const project = makeProject(context, { 'agents.ts': agents, 'in/a.txt': task, 'copy/a.txt': task });
+  const run = async (...words) => (await project.run(['batch', 'agents.ts', ...words])).code;
+  expect(await run('in')).toBe(1);
+  project.write('fixed', '');
+  expect([await run('copy'), await run('in', '--retry-failed'), await run('in', '--skip-repeats')]).toEqual([0, 1, 0]);
+  expect(readFileSync(join(project.folder, 'paid'), 'utf8')).toBe(`${task} `);
+});
 
 test('a write whose outcome is unknown is in the results, and fails the command', async (context) => {
   const agents = PAYER.replace("appendFileSync('paid', to + ' ')", "Promise.reject(new Error('Lost.'))");

@@ -202,15 +202,15 @@ test.skipIf(lacks('bwrap'))('in bubblewrap, real programs run and none outlives 
 
 test("just-bash's csv2sql keeps ids and versions, and its xan is off", async () => {
   const csv = [
-    'id;2027;note;Note;code',
+    'id;2027;note;Note; code',
     `007;;"O'Neil; ""é 日本""!";;1.10`,
     '12345678901234567890;9.5;"a\nb;";;1.1',
-    '8; 10;" .quit ";;3',
+    '8; 0.30000000000000004;" .quit ";; 3',
   ].join('\r\n');
   const { outputs } = await runCalls(
     'just-bash',
     `echo ${Buffer.from(csv).toString('base64')} | base64 -d > a.csv; csv2sql a.csv | sqlite3 d.db; csv2sql a.csv | sqlite3 d.db`,
-    `sqlite3 -json d.db 'select * from a order by "2027"'`,
+    `sqlite3 -json d.db 'select * from a order by id'`,
     'xan select id a.csv',
     'csv2sql missing.csv',
   );
@@ -218,7 +218,7 @@ test("just-bash's csv2sql keeps ids and versions, and its xan is off", async () 
   expect(JSON.parse(outputs[1].stdout)).toEqual([
     { id: '007', 2027: null, note: `O'Neil; "é 日本"!`, 'Note 4': null, code: '1.10' },
     { id: '12345678901234567890', 2027: 9.5, note: 'a\nb;', 'Note 4': null, code: '1.1' },
-    { id: '8', 2027: 10, note: ' .quit ', 'Note 4': null, code: '3' },
+    { id: '8', 2027: 0.30000000000000004, note: ' .quit ', 'Note 4': null, code: '3' },
   ]);
   expect(outputs.slice(2)).toMatchObject([
     { exitCode: 127, stderr: expect.stringContaining('csv2sql') },
