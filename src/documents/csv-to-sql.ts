@@ -12,12 +12,14 @@ interface Column {
 }
 
 const PLAIN_NUMBER = /^-?(0|[1-9]\d*)(\.\d+)?$/;
+/** Such as 52,91 or $1,200.50. */
+const AMOUNT = /^\D{0,4}\d[\d ']*[.,][\d.,]+\D{0,4}$/;
 /** A float keeps this many digits. */
 const MAX_DIGITS = 15;
 /** just-bash's sqlite3 copies the rest of its input for each statement, and SQLite holds all of a statement in memory. */
 const MAX_INSERTS = 16;
 const EXAMPLE_LENGTH = 40;
-const TEXT_ADVICE = 'To sum or compare numbers that are in a TEXT column, clean and CAST them first.';
+const TEXT_ADVICE = 'sum() and comparisons give wrong results on numbers in TEXT columns: to calculate with';
 
 /** `summary` says how the file was read, and why each column of text is not numeric. */
 export function csvToSql(
@@ -44,8 +46,12 @@ export function csvToSql(
   }
 
   const summary = `Table ${target}, ${rows.length} rows below the header on line ${headerLine}: ${columns.map(describe).join(', ')}.`;
-  const needsAdvice = columns.some(({ examples = [] }) => /^\W*\d/.test(examples.join()));
-  return { sql: `${statements.join(';\n')};\n`, summary: needsAdvice ? `${summary} ${TEXT_ADVICE}` : summary };
+  // Digits alone are an id, but with a separator they may be an amount.
+  const amounts = columns.filter(({ examples = [] }) => examples.some((cell) => AMOUNT.test(cell)));
+  const advice = amounts.length
+    ? ` ${TEXT_ADVICE} ${amounts.map(({ name }) => name).join(', ')}, clean and CAST first.`
+    : '';
+  return { sql: `${statements.join(';\n')};\n`, summary: summary + advice };
 }
 
 /** SQLite ignores the case of names. */

@@ -14,6 +14,7 @@ import {
 import { MOUNT_POINT } from '../../workspace/paths.js';
 import { SHELL_COMMANDS } from './shell-commands.js';
 import type { FileOperations, FromShell, ToShell } from './shell-messages.js';
+import { DECODING_COMMANDS, decodingRead } from './shell-read.js';
 import { startWatchdog } from './watchdog.js';
 
 type EncodingOption = Parameters<IFileSystem['readFile']>[1];
@@ -127,8 +128,9 @@ async function run(command: string, maxOutput: number): Promise<FromShell> {
     cwd: MOUNT_POINT,
     env: { HOME: '/tmp' },
     executionLimits: UNLIMITED,
-    customCommands: SHELL_COMMANDS,
+    customCommands: [...SHELL_COMMANDS, ...DECODING_COMMANDS],
   });
+  bash.registerTransformPlugin(decodingRead);
   // Without `rawScript`, the indentation of a here-document's lines could be lost.
   const { stdout, stderr, exitCode } = await bash
     .exec(command, { rawScript: true })

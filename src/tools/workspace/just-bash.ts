@@ -54,7 +54,7 @@ export const justBash: Shell = async (command, { call, maxMemory, startTimer }) 
       return { stdout, stderr, exitCode };
     }
     throw new LimitError(
-      `The command was stopped for nesting too deeply or using more than ${megabytes(maxMemory)} of memory.`,
+      `The command was stopped for using more than ${megabytes(maxMemory)} of memory, or for nesting too deeply. Try less data at a time.`,
     );
   } finally {
     if (!idle.has(child)) child.kill('SIGKILL');

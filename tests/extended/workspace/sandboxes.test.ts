@@ -71,6 +71,13 @@ for (const sandbox of SANDBOXES) {
           '/workspace\n[]\nempty\nfound\n',
         ],
         ['seq 150000 > n; sed s/0$/x/ n | grep -c x; rm n', '15000\n'],
+        [
+          `printf 'Köln,1\\n東京,2\\n' > /tmp/m; while IFS=, read -r c n; do [ "$c" = Köln ] && echo "€$n"; done < /tmp/m
+           mapfile -t l < /tmp/m; IFS=, read -ra p <<< é,東; read <<< é; read x < /dev/null
+           echo $?; [ "\${l[1]} \${p[1]} $REPLY" = '東京,2 東 é' ] && echo same
+           echo 'read -r c; [ "$c" = "$1" ] && echo script' > /tmp/r.sh; chmod +x /tmp/r.sh; echo ö | /tmp/r.sh ö`,
+          '€1\n1\nsame\nscript\n',
+        ],
         ['rm -r a; echo file > a; rmdir c 2>/dev/null || mv s.sh c; ls c', 'd\ns.sh\n'],
         ['t=$(mktemp); echo moved > $t; mv $t a; cat a; cp -r c /tmp/c; ls /tmp/c', 'moved\nd\ns.sh\n'],
       ];
@@ -214,7 +221,7 @@ test("just-bash's csv2sql keeps ids and versions, and its xan is off", async () 
     'xan select id a.csv',
     'csv2sql missing.csv',
   );
-  expect(JSON.stringify(outputs[0])).toContain('3 rows');
+  expect(outputs[0].stderr).toMatch(/3 rows.*to calculate with "code", clean/);
   expect(JSON.parse(outputs[1].stdout)).toEqual([
     { id: '007', 2027: null, note: `O'Neil; "é 日本"!`, 'Note 4': null, code: '1.10' },
     { id: '12345678901234567890', 2027: 9.5, note: 'a\nb;', 'Note 4': null, code: '1.1' },
