@@ -6,6 +6,7 @@ import { relative, sep } from 'node:path';
 import type { BatchItem, InvalidBatchItem } from '../client/index.js';
 import { type FileRecord, readRecords } from '../documents/records.js';
 import { charsetFromFlag } from '../documents/text.js';
+import { digest } from '../journal/json.js';
 import { findFiles, type SkippedFile } from '../memory/files.js';
 import { refuseUnreadable } from '../memory/read-file.js';
 import { asText, isParts } from '../protocol/content.js';
@@ -19,12 +20,19 @@ export interface ItemSource {
   version: unknown;
   /** The items' ids, in order. */
   ids: (string | number)[];
+  /** Of each item's file or row, whatever its name and the command's options. */
+  contentDigests: string[];
   items: Iterable<BatchItem> | AsyncIterable<BatchItem | InvalidBatchItem>;
+}
+
+export interface ItemOptions extends TaskOptions {
+  /** A file with the same bytes as another in the folder is a failed item. */
+  failsCopies?: boolean;
 }
 
 const MAX_FILE_BYTES = 256 * 2 ** 20;
 
-export async function readItemSource(path: string, options: TaskOptions): Promise<ItemSource> {
+export async function readItemSource(path: string, options: ItemOptions): Promise<ItemSource> {
   const found = await stat(path).catch(refuseUnreadable);
   if (found.isDirectory()) return readFolder(path, options);
   if (found.size > MAX_FILE_BYTES) {
@@ -34,14 +42,15 @@ export async function readItemSource(path: string, options: TaskOptions): Promis
     );
   }
   const bytes = await readFile(path).catch(refuseUnreadable);
-  const items = toItems(path, await readRecords(bytes, path, charsetFromFlag(options.charset, bytes)), options);
+  const rows = toItems(path, await readRecords(bytes, path, charsetFromFlag(options.charset, bytes)), options);
   // Saving the file again, in another encoding or with other line endings, does not make it another batch.
-  const hash = createHash('sha256');
-  for (const item of items) hash.update(JSON.stringify(item));
-  return { version: hash.digest('hex'), ids: items.map(({ id }, index) => id ?? index + 1), items };
+  const contentDigests = rows.map(({ task, context }) => digest([task, context]));
+  const ids = rows.map(({ id }, index) => id ?? index + 1);
+  const items = rows.map((row) => ({ ...row, task: withInstruction(options.instruction, row.task) }));
+  return { version: [ids, contentDigests], ids, contentDigests, items };
 }
 
-function toItems(path: string, records: FileRecord[], { instruction, onNotice }: TaskOptions): BatchItem[] {
+function toItems(path: string, records: FileRecord[], { onNotice }: TaskOptions): BatchItem[] {
   if (!records.length)
     throw new PerdureError('invalid', `${path} has no items: it needs a header and rows, or JSON objects.`);
   const nameOf = (field: string): string => field.trim().toLowerCase();
@@ -65,7 +74,7 @@ function toItems(path: string, records: FileRecord[], { instruction, onNotice }:
     if (lines.has(name)) throw refuse(`the id "${name}" is also on line ${lines.get(name)}`);
     lines.set(name, line);
     const given = hasTasks ? task : Object.fromEntries(others);
-    const content = withInstruction(instruction, isParts(given) ? given : asText(given));
+    const content = isParts(given) ? given : asText(given);
     try {
       return {
         // Without an id of its own, a row is recognised by its content when rows are added before it.
@@ -81,7 +90,7 @@ function toItems(path: string, records: FileRecord[], { instruction, onNotice }:
   return items;
 }
 
-async function readFolder(folder: string, options: TaskOptions): Promise<ItemSource> {
+async function readFolder(folder: string, options: ItemOptions): Promise<ItemSource> {
   const { charset, pdf, isGuarded, onNotice } = options;
   const unreadable: SkippedFile[] = [];
   const onSkip = (file: SkippedFile): unknown =>
@@ -90,12 +99,14 @@ async function readFolder(folder: string, options: TaskOptions): Promise<ItemSou
   const files = [...found, ...unreadable]
     .map((file) => ({ ...file, id: idOf(relative(folder, file.path)) }))
     .sort((first, second) => first.id.localeCompare(second.id, 'en', { numeric: true }));
-  const hash = createHash('sha256').update(JSON.stringify([charset, pdf, isGuarded]));
+  const contentDigests: string[] = [];
   for (const file of files) {
-    hash.update(`${file.id}\0`);
     // A file that cannot be opened is reported below, as its item's error.
-    if ('source' in file) hash.update(await readFile(file.source).catch(() => ''));
+    const bytes = 'source' in file ? await readFile(file.source).catch(() => '') : '';
+    contentDigests.push(bytes.length ? createHash('sha256').update(bytes).digest('base64url') : '');
   }
+  const ids = files.map(({ id }) => id);
+  const originals = options.failsCopies ? findOriginals(ids, contentDigests) : new Map<string, string>();
 
   async function* items(): AsyncGenerator<BatchItem | InvalidBatchItem> {
     let attachedPdfs = 0;
@@ -103,6 +114,10 @@ async function readFolder(folder: string, options: TaskOptions): Promise<ItemSou
       try {
         if ('reason' in file) throw new PerdureError('invalid', `${file.path}: ${file.reason}.`);
         const task = await readTask(file, options);
+        if (originals.has(file.id)) {
+          const fix = "running both could repeat the agent's writes. Remove one, or add --run-changed";
+          throw new PerdureError('invalid', `${file.path} is a copy of ${originals.get(file.id)}, and ${fix}.`);
+        }
         if (typeof task !== 'string' && task.at(-1)?.type === 'file') attachedPdfs++;
         yield { id: file.id, task };
       } catch (error) {
@@ -116,7 +131,25 @@ async function readFolder(folder: string, options: TaskOptions): Promise<ItemSou
       `Attaching ${formatCount(attachedPdfs, 'PDF')} with images, scans or annotations, which costs more tokens. To send only text, add --pdf text.`,
     );
   }
-  return { version: hash.digest('hex'), ids: files.map(({ id }) => id), items: items() };
+  return {
+    version: [ids, contentDigests, charset, pdf, isGuarded, originals.size],
+    ids,
+    contentDigests,
+    items: items(),
+  };
+}
+
+/** Maps the id of each copy to that of the first file with the same content. */
+function findOriginals(ids: string[], contentDigests: string[]): Map<string, string> {
+  const firstIds = new Map<string, string>();
+  const originals = new Map<string, string>();
+  for (const [index, id] of ids.entries()) {
+    const content = contentDigests[index] as string;
+    const first = firstIds.get(content);
+    if (first !== undefined) originals.set(id, first);
+    else if (content) firstIds.set(content, id);
+  }
+  return originals;
 }
 
 /** An item's id cannot hold a control character. */

@@ -59,7 +59,7 @@ export async function settleRepeats(
 }
 
 export function sameContentError({ count, id, earlierId, earlierBatch, isRunning }: RepeatedItems): PerdureError {
-  const problem = `${formatCount(count, 'item')} would run with content that has run before, as "${id}" did under the name "${earlierId}" in the batch ${earlierBatch}`;
+  const problem = `${formatCount(count, 'item')} would run from a file or row that has run before, such as "${id}", which was "${earlierId}" in the batch ${earlierBatch}`;
   const skip = isRunning ? 'Finish that batch from its own path' : 'Add --skip-repeats to take the earlier results';
   return new PerdureError('conflict', `${RISK}: ${problem}. ${skip}, or add --run-changed to run them again.`);
 }

@@ -82,7 +82,10 @@ withStartOptions(
     .option('--concurrency <count>', 'how many runs execute at once (default: 100)', wholeNumber)
     .option('--retry-failed', 'retry the items that failed, from their last step')
     .option('--keep-results', 'resume even though the agent has changed since some items completed')
-    .option('--skip-repeats', 'take the earlier result for an item whose content has run under another name or path')
+    .option(
+      '--skip-repeats',
+      'take the earlier result for an item whose file or row has run before, under any name or options',
+    )
     .option('--run-changed', 'run edited, renamed or moved items again, although that may repeat their writes')
     .option('--fresh', 'start over instead of resuming'),
   { session: false },

@@ -130,13 +130,15 @@ interface BatchStart extends Pick<NewBatch, 'beforeStart'> {
   options: BatchOptions;
   /** The ids of the items' runs, in place of generated ones. */
   runIds?: string[];
+  /** Identify what each item was made from, whatever its id and options. */
+  contentDigests?: string[];
 }
 
 /** Stores a batch, unless one with its id already exists. Workers then execute it. */
 export async function startBatch<Answer>(
   link: Link,
   view: Scope,
-  { agent, items, options, runIds, beforeStart }: BatchStart,
+  { agent, items, options, beforeStart, ...lists }: BatchStart,
 ): Promise<Batch<Answer>> {
   const { database, taskQueue: queue, namespace } = link;
   const key = randomUUID();
@@ -165,7 +167,7 @@ export async function startBatch<Answer>(
   if (!stored) {
     await assertKnownAgent(database, queue, agent);
     batch.reuse = await Promise.all([rest.reuse].flat().map((earlier) => locateReusable(database, scope, earlier)));
-    stored = await storeBatch(database, batch, checkItems(items, { scope, runPrefix: defaults.runPrefix, runIds }));
+    stored = await storeBatch(database, batch, checkItems(items, { scope, runPrefix: defaults.runPrefix, ...lists }));
   }
   return new Batch(link, id, async () => stored);
 }
@@ -195,7 +197,12 @@ export function positionOfRun(runKey: string): number | undefined {
 
 async function* checkItems(
   items: BatchItems,
-  { scope, runPrefix, runIds }: { scope: Scope; runPrefix: string; runIds?: string[] },
+  {
+    scope,
+    runPrefix,
+    runIds,
+    contentDigests,
+  }: { scope: Scope; runPrefix: string } & Pick<BatchStart, 'runIds' | 'contentDigests'>,
 ): AsyncGenerator<NewItem> {
   let position = 0;
   for await (const item of items) {
@@ -217,7 +224,7 @@ async function* checkItems(
       task: checkContent(`The task of item ${position}`, task),
       context: context === undefined ? undefined : toPlainJson(`The context of item ${position}`, context),
     };
-    yield { id: id?.toString(), ...owner, request };
+    yield { id: id?.toString(), ...owner, request, contentDigest: contentDigests?.[position - 1] };
   }
 }
 

@@ -73,7 +73,10 @@ function describeClaim(state: RunState, claim: string): string {
 export function describeCrashes(state: RunState, claim: string, count: number): string {
   const subject = describeClaim(state, claim);
   if (count < MAX_CRASHES) {
-    return `A worker died or stopped responding during ${subject} (${count} of at most ${MAX_CRASHES} times).`;
+    // A write that has begun is never tried again, so a count of attempts would mislead.
+    const isWrite = callOfClaim(state, claim)?.started?.effect === 'write';
+    const attempts = isWrite ? '' : ` (${count} of at most ${MAX_CRASHES} times)`;
+    return `A worker died or stopped responding during ${subject}${attempts}.`;
   }
   return `${count} workers died or stopped responding during ${subject}, so it is probably the cause, and is not tried again.`;
 }

@@ -30,7 +30,7 @@ type ItemRequest = Pick<RunRequest, 'task' | 'context' | 'tenant' | 'user'> &
   Partial<Pick<RunRequest, 'id' | 'permissions'>>;
 
 /** An item with no `id` is named after its position. */
-export type NewItem = Scope & { id?: string } & ({ request: ItemRequest } | { error: string });
+export type NewItem = Scope & { id?: string } & ({ request: ItemRequest; contentDigest?: string } | { error: string });
 
 /** The result of one item of a batch. */
 export interface BatchResult<Answer = unknown> {
@@ -103,11 +103,13 @@ function toRow(item: NewItem, position: number, { agent, permissions, context }:
   const { id, tenant = '', user = '' } = item;
   const row = { position, id: id ?? String(position), tenant, user };
   if ('request' in item) {
-    const { task, ...rest } = item.request;
-    const unnamed = task.map((part) => (part.type === 'text' ? part : { ...part, name: undefined }));
-    const contentDigest = digest([agent, permissions, context, rest, unnamed]);
-    const names = task.map((part) => part.type !== 'text' && part.name);
-    return { ...row, request: JSON.stringify(item.request), digest: digest([id, names, contentDigest]), contentDigest };
+    const request = JSON.stringify(item.request);
+    return {
+      ...row,
+      request,
+      digest: digest([id, agent, permissions, context, request]),
+      contentDigest: item.contentDigest,
+    };
   }
   const result: RunResult = { status: 'failed', reason: 'invalid_start', message: item.error, usage: NO_USAGE };
   return { ...row, result: JSON.stringify({ result }) };

@@ -149,6 +149,14 @@ test("an empty cell of a PDF's table does not shift the rest of its row", async 
   ]);
 });
 
+test('a copy of a file fails, where running both could repeat a write', async () => {
+  const files = { 'a.txt': 'Same', 'b.txt': 'Same', 'c.txt': '', 'd.txt': '' };
+  const empty = { error: expect.stringContaining('no content') };
+  expect(await itemsOf(files)).toMatchObject([{ task: 'Same' }, { task: 'Same' }, empty, empty]);
+  const copy = { error: expect.stringContaining('is a copy of a.txt') };
+  expect(await itemsOf(files, { failsCopies: true })).toMatchObject([{ task: 'Same' }, copy, empty, empty]);
+});
+
 test('a file with an odd name fails alone', async () => {
   const folder = folderOf({ 'a.txt': 'Fine', 'two\nlines.txt': 'Text', 'Icon\r': '' });
   for (const name of ['caf\xe9.txt', 'caf\xe8.txt']) writeFileSync(Buffer.from(join(folder, name), 'latin1'), 'Text');

@@ -9,6 +9,7 @@ import { formatUsageCost } from '../../protocol/usage.js';
 import { loadAgents, pickAgent } from '../agents-file.js';
 import { readItemSource } from '../batch-items.js';
 import { type BatchOutcome, showProgress } from '../batch-progress.js';
+import { mayWrite } from '../batch-repeats.js';
 import { itemsOf, resultFormatOf, resultLines, writeResults } from '../batch-results.js';
 import { endReplaced, planResume, type ResumeFlags, type ResumePlan } from '../batch-resume.js';
 import { FAILURE, interruptSignal } from '../exit.js';
@@ -27,11 +28,12 @@ export async function batch(file: string, itemsPath: string, flags: BatchFlags):
   const { out } = flags;
   if (out !== undefined) await checkOutput(out, itemsPath);
   const agent = pickAgent(await loadAgents(file), flags.agent);
-  const { version, ids, items } = await readItemSource(itemsPath, {
+  const { version, ids, contentDigests, items } = await readItemSource(itemsPath, {
     instruction: flags.task,
     charset: flags.charset,
     pdf: flags.pdf,
     isGuarded: agent.guards.some(({ input }) => input),
+    failsCopies: mayWrite(agent) && !flags.runChanged,
     onNotice: (text) => stderr.line(text),
   });
   const { tenant, user, context, permissions, budget: runBudget } = startOptionsOf(flags);
@@ -54,7 +56,11 @@ export async function batch(file: string, itemsPath: string, flags: BatchFlags):
     }
     const options = { ...runOptions, ...plan.options, onLimit: 'pause' } as const;
     const { beforeStart } = plan;
-    const started = await startBatch(Client.linkOf(client), {}, { agent: agent.name, items, options, beforeStart });
+    const started = await startBatch(
+      Client.linkOf(client),
+      {},
+      { agent: agent.name, items, options, contentDigests, beforeStart },
+    );
     const summary = await showProgress(client, started, signal);
 
     const unknown: string[] = [];

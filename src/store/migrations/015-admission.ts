@@ -74,7 +74,7 @@ create table perdure.batch_items (
   run      text,                                          -- the key of its latest run
   request  text,                                          -- JSON, kept only while the item may be started from it
   digest   text,                                          -- of its id and what its run is given, to recognise it in a later batch
-  content_digest text,                                    -- the same without its id and its files' names
+  content_digest text,                                    -- of the file or row that the command line made it from
   result   text,                                          -- JSON, copied here so that it outlives the run's retention
   primary key (batch, position),
   unique (batch, id)

@@ -137,7 +137,7 @@ test('a changed option, name or path repeats no write unless the user says so', 
   expect(await run('in')).toEqual({ code: 0, writes: 1, asks: false });
   move('in', 'moved');
   project.write('moved/other.txt', randomUUID());
-  expect(await run('moved')).toEqual({ code: 1, writes: 1, asks: true });
+  expect(await run('moved', '--task', 'Pay.')).toEqual({ code: 1, writes: 1, asks: true });
   expect(await run('moved', '--skip-repeats')).toEqual({ code: 0, writes: 1, asks: false });
   expect(await run('moved', '--task', 'Pay.')).toEqual({ code: 1, writes: 1, asks: true });
   move('moved/a.txt', 'moved/b.txt');
