@@ -9,6 +9,7 @@ interface Column {
   type: 'INTEGER' | 'REAL' | 'TEXT';
   /** For a column of text, the values that a numeric column would not keep. */
   examples?: string[];
+  hasAmounts: boolean;
 }
 
 const PLAIN_NUMBER = /^-?(0|[1-9]\d*)(\.\d+)?$/;
@@ -28,10 +29,10 @@ export function csvToSql(
 ): { sql: string; summary: string } {
   const { text, refuse } = openRecordFile(bytes, file);
   const { headerLine, names, rows } = readGrid(text, refuse);
-  const columns = distinctNames(names).map((name, index) => ({
-    name: quote(name, '"'),
-    ...typeOf(rows.map((row) => row[index]?.trim() ?? '').filter(Boolean)),
-  }));
+  const columns = distinctNames(names).map((name, index): Column => {
+    const cells = rows.map((row) => row[index]?.trim() ?? '').filter(Boolean);
+    return { name: quote(name, '"'), ...typeOf(cells), hasAmounts: hasAmounts(cells) };
+  });
 
   const target = quote(table, '"');
   // Loading a file twice must not double its rows.
@@ -46,8 +47,7 @@ export function csvToSql(
   }
 
   const summary = `Table ${target}, ${rows.length} rows below the header on line ${headerLine}: ${columns.map(describe).join(', ')}.`;
-  // Digits alone are an id, but with a separator they may be an amount.
-  const amounts = columns.filter(({ examples = [] }) => examples.some((cell) => AMOUNT.test(cell)));
+  const amounts = columns.filter((column) => column.type === 'TEXT' && column.hasAmounts);
   const advice = amounts.length
     ? ` ${TEXT_ADVICE} ${amounts.map(({ name }) => name).join(', ')}, clean and CAST first.`
     : '';
@@ -66,7 +66,7 @@ function distinctNames(names: string[]): string[] {
 }
 
 /** A column is text if a cell is not a plain number, or as a number would equal a different cell, as versions 1.1 and 1.10 would. */
-function typeOf(cells: string[]): Omit<Column, 'name'> {
+function typeOf(cells: string[]): Pick<Column, 'type' | 'examples'> {
   const spellings = new Map<number, string>();
   for (const cell of cells) {
     if (!isPlainNumber(cell)) return { type: 'TEXT', examples: [cell] };
@@ -76,6 +76,13 @@ function typeOf(cells: string[]): Omit<Column, 'name'> {
   }
   // A NUMERIC column would store 10.00 as an integer, and so divide it as one.
   return { type: cells.some((cell) => cell.includes('.')) ? 'REAL' : 'INTEGER' };
+}
+
+/** A column of digits alone holds ids. Beside a placeholder such as N/A, they may be amounts. */
+function hasAmounts(cells: string[]): boolean {
+  return (
+    cells.some((cell) => AMOUNT.test(cell) || PLAIN_NUMBER.test(cell)) && !cells.every((cell) => /^\d+$/.test(cell))
+  );
 }
 
 /** A longer number is one too if it is a float as programs print it, such as 0.30000000000000004. */

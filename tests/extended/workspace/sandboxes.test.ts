@@ -220,6 +220,7 @@ test("just-bash's csv2sql keeps ids and versions, and its xan is off", async () 
     `sqlite3 -json d.db 'select * from a order by id'`,
     'xan select id a.csv',
     'csv2sql missing.csv',
+    "printf 'id,total\\n007,9\\n8,N/A\\n' > b.csv; csv2sql b.csv",
   );
   expect(outputs[0].stderr).toMatch(/3 rows.*to calculate with "code", clean/);
   expect(JSON.parse(outputs[1].stdout)).toEqual([
@@ -230,6 +231,7 @@ test("just-bash's csv2sql keeps ids and versions, and its xan is off", async () 
   expect(outputs.slice(2)).toMatchObject([
     { exitCode: 127, stderr: expect.stringContaining('csv2sql') },
     { exitCode: 1, stderr: expect.stringContaining('missing.csv') },
+    { stderr: expect.stringContaining('to calculate with "total", clean') },
   ]);
 });
 
