@@ -20,13 +20,13 @@ export interface ItemSource {
   version: unknown;
   /** The items' ids, in order. */
   ids: (string | number)[];
-  /** Of each item's file or row, whatever its name and the command's options. */
+  /** Of each item's file or row, whatever its name and the command's options. Each is set by the time its item is yielded. */
   contentDigests: string[];
   items: Iterable<BatchItem> | AsyncIterable<BatchItem | InvalidBatchItem>;
 }
 
 export interface ItemOptions extends TaskOptions {
-  /** A file with the same bytes as another in the folder is a failed item. */
+  /** A file with the same content as another in the folder is a failed item. */
   failsCopies?: boolean;
 }
 
@@ -91,7 +91,7 @@ function toItems(path: string, records: FileRecord[], { onNotice }: TaskOptions)
 }
 
 async function readFolder(folder: string, options: ItemOptions): Promise<ItemSource> {
-  const { charset, pdf, isGuarded, onNotice } = options;
+  const { charset, pdf, isGuarded, failsCopies, onNotice } = options;
   const unreadable: SkippedFile[] = [];
   const onSkip = (file: SkippedFile): unknown =>
     file.isClutter ? onNotice(`Skipped ${file.path}: ${file.reason}.`) : unreadable.push(file);
@@ -99,24 +99,28 @@ async function readFolder(folder: string, options: ItemOptions): Promise<ItemSou
   const files = [...found, ...unreadable]
     .map((file) => ({ ...file, id: idOf(relative(folder, file.path)) }))
     .sort((first, second) => first.id.localeCompare(second.id, 'en', { numeric: true }));
-  const contentDigests: string[] = [];
+  const fileDigests: string[] = [];
   for (const file of files) {
     // A file that cannot be opened is reported below, as its item's error.
     const bytes = 'source' in file ? await readFile(file.source).catch(() => '') : '';
-    contentDigests.push(bytes.length ? createHash('sha256').update(bytes).digest('base64url') : '');
+    fileDigests.push(createHash('sha256').update(bytes).digest('base64url'));
   }
   const ids = files.map(({ id }) => id);
-  const originals = options.failsCopies ? findOriginals(ids, contentDigests) : new Map<string, string>();
+  const contentDigests = [...fileDigests];
+  const firstIds = new Map<string, string>();
 
   async function* items(): AsyncGenerator<BatchItem | InvalidBatchItem> {
     let attachedPdfs = 0;
-    for (const file of files) {
+    for (const [index, file] of files.entries()) {
       try {
         if ('reason' in file) throw new PerdureError('invalid', `${file.path}: ${file.reason}.`);
-        const task = await readTask(file, options);
-        if (originals.has(file.id)) {
+        const { task, wholeText } = await readTask(file, options);
+        if (wholeText) contentDigests[index] = digest(wholeText);
+        const original = firstIds.get(contentDigests[index] as string);
+        if (original === undefined) firstIds.set(contentDigests[index] as string, file.id);
+        else if (failsCopies) {
           const fix = "running both could repeat the agent's writes. Remove one, or add --run-changed";
-          throw new PerdureError('invalid', `${file.path} is a copy of ${originals.get(file.id)}, and ${fix}.`);
+          throw new PerdureError('invalid', `${file.path} is a copy of ${original}, and ${fix}.`);
         }
         if (typeof task !== 'string' && task.at(-1)?.type === 'file') attachedPdfs++;
         yield { id: file.id, task };
@@ -132,24 +136,11 @@ async function readFolder(folder: string, options: ItemOptions): Promise<ItemSou
     );
   }
   return {
-    version: [ids, contentDigests, charset, pdf, isGuarded, originals.size],
+    version: [ids, fileDigests, charset, pdf, isGuarded, failsCopies],
     ids,
     contentDigests,
     items: items(),
   };
-}
-
-/** Maps the id of each copy to that of the first file with the same content. */
-function findOriginals(ids: string[], contentDigests: string[]): Map<string, string> {
-  const firstIds = new Map<string, string>();
-  const originals = new Map<string, string>();
-  for (const [index, id] of ids.entries()) {
-    const content = contentDigests[index] as string;
-    const first = firstIds.get(content);
-    if (first !== undefined) originals.set(id, first);
-    else if (content) firstIds.set(content, id);
-  }
-  return originals;
 }
 
 /** An item's id cannot hold a control character. */

@@ -3,7 +3,7 @@
 import { extname, parse } from 'node:path';
 import { inspectMedia } from '../context/media.js';
 import { checkContent } from '../journal/request.js';
-import { EXTENSIONS, NoTextError, readDocuments, type SourceFile } from '../memory/read-file.js';
+import { EXTENSIONS, type FileContent, NoTextError, readDocuments, type SourceFile } from '../memory/read-file.js';
 import { type Content, MAX_CONTENT_BYTES, type Part } from '../protocol/content.js';
 import { isPerdureError, PerdureError } from '../protocol/errors.js';
 import type { KnowledgeDocument } from '../protocol/memory.js';
@@ -25,14 +25,21 @@ export const TASK_EXTENSIONS: readonly string[] = [...EXTENSIONS, ...IMAGE_EXTEN
 /** A task holds an attachment in base64. */
 const MAX_ATTACHMENT_MB = (MAX_CONTENT_BYTES * 3) / 4 / 2 ** 20;
 
+export interface FileTask {
+  task: Content;
+  /** The document's text, if none of it may be in a scan. Unlike the bytes, it is the same after another export. */
+  wholeText?: string;
+}
+
 /** The task is a document's text. An image, or a PDF that has more than text, is attached for the model to read. */
-export async function readTask(file: SourceFile, options: TaskOptions): Promise<Content> {
+export async function readTask(file: SourceFile, options: TaskOptions): Promise<FileTask> {
   const { path } = file;
   const { instruction, pdf, isGuarded } = options;
   const extension = extname(path).toLowerCase();
-  if (IMAGE_EXTENSIONS.includes(extension)) return attach(path, instruction);
+  if (IMAGE_EXTENSIONS.includes(extension)) return { task: await attach(path, instruction) };
 
-  const { text, hasMoreThanText } = await readText(file, options);
+  const { text, hasMoreThanText, mayHaveScans } = await readText(file, options);
+  const wholeText = mayHaveScans ? undefined : text;
   if (extension === '.pdf' && (pdf ? pdf === 'attach' : hasMoreThanText)) {
     if (!pdf && isGuarded && text) {
       const choice = 'add --pdf text to send only its text, or --pdf attach to send it unchecked';
@@ -41,12 +48,12 @@ export async function readTask(file: SourceFile, options: TaskOptions): Promise<
         `${path} has more than text, and guards cannot check an attached PDF: ${choice}.`,
       );
     }
-    return attach(path, instruction, text);
+    return { task: await attach(path, instruction, text), wholeText };
   }
   const task = withInstruction(instruction, text);
   // One invalid task would get the whole batch refused.
   checkContent(path, task);
-  return task;
+  return { task, wholeText };
 }
 
 export function withInstruction(instruction: string | undefined, content: Content): Content {
@@ -59,16 +66,16 @@ export function withInstruction(instruction: string | undefined, content: Conten
 async function readText(
   file: SourceFile,
   { charset, pdf }: TaskOptions,
-): Promise<{ text: string; hasMoreThanText?: boolean }> {
+): Promise<{ text: string } & Omit<FileContent, 'documents'>> {
   // A document with no title of its own is named after its file.
   const withTitle = ({ title = '', text }: KnowledgeDocument): string =>
     title === parse(file.path).name || text.includes(title) ? text : `${title}\n${text}`;
   try {
-    const { documents, hasMoreThanText } = await readDocuments(file, charset);
-    return { text: documents.map(withTitle).join('\n\n'), hasMoreThanText };
+    const { documents, ...found } = await readDocuments(file, charset);
+    return { text: documents.map(withTitle).join('\n\n'), ...found };
   } catch (error) {
     if (!(error instanceof NoTextError)) throw error;
-    if (pdf !== 'text') return { text: '', hasMoreThanText: true };
+    if (pdf !== 'text') return { text: '', hasMoreThanText: true, mayHaveScans: true };
     throw new PerdureError('invalid', `${file.path} has no text: run OCR on it, or leave out --pdf text to attach it.`);
   }
 }

@@ -157,6 +157,19 @@ test('a copy of a file fails, where running both could repeat a write', async ()
   expect(await itemsOf(files, { failsCopies: true })).toMatchObject([{ task: 'Same' }, copy, empty, empty]);
 });
 
+test('a PDF that was exported again is a copy, unless it may be a scan', async () => {
+  const again = (pdf) => `${pdf}\n% Exported later`;
+  const scan = withImage(pdfOf('Fax'));
+  const files = { 'a.pdf': pdfOf('Invoice'), 'b.pdf': again(pdfOf('Invoice')), 'c.pdf': scan, 'd.pdf': again(scan) };
+  const found = await itemsOf(files, { failsCopies: true });
+  expect(found.map(({ error }) => error)).toEqual([
+    undefined,
+    expect.stringContaining('copy of a.pdf'),
+    undefined,
+    undefined,
+  ]);
+});
+
 test('a file with an odd name fails alone', async () => {
   const folder = folderOf({ 'a.txt': 'Fine', 'two\nlines.txt': 'Text', 'Icon\r': '' });
   for (const name of ['caf\xe9.txt', 'caf\xe8.txt']) writeFileSync(Buffer.from(join(folder, name), 'latin1'), 'Text');
