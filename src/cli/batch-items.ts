@@ -25,14 +25,9 @@ export interface ItemSource {
   items: Iterable<BatchItem> | AsyncIterable<BatchItem | InvalidBatchItem>;
 }
 
-export interface ItemOptions extends TaskOptions {
-  /** A file with the same content as another in the folder is a failed item. */
-  failsCopies?: boolean;
-}
-
 const MAX_FILE_BYTES = 256 * 2 ** 20;
 
-export async function readItemSource(path: string, options: ItemOptions): Promise<ItemSource> {
+export async function readItemSource(path: string, options: TaskOptions): Promise<ItemSource> {
   const found = await stat(path).catch(refuseUnreadable);
   if (found.isDirectory()) return readFolder(path, options);
   if (found.size > MAX_FILE_BYTES) {
@@ -90,8 +85,8 @@ function toItems(path: string, records: FileRecord[], { onNotice }: TaskOptions)
   return items;
 }
 
-async function readFolder(folder: string, options: ItemOptions): Promise<ItemSource> {
-  const { charset, pdf, isGuarded, failsCopies, onNotice } = options;
+async function readFolder(folder: string, options: TaskOptions): Promise<ItemSource> {
+  const { charset, pdf, isGuarded, onNotice } = options;
   const unreadable: SkippedFile[] = [];
   const onSkip = (file: SkippedFile): unknown =>
     file.isClutter ? onNotice(`Skipped ${file.path}: ${file.reason}.`) : unreadable.push(file);
@@ -107,21 +102,14 @@ async function readFolder(folder: string, options: ItemOptions): Promise<ItemSou
   }
   const ids = files.map(({ id }) => id);
   const contentDigests = [...fileDigests];
-  const firstIds = new Map<string, string>();
 
   async function* items(): AsyncGenerator<BatchItem | InvalidBatchItem> {
     let attachedPdfs = 0;
     for (const [index, file] of files.entries()) {
       try {
         if ('reason' in file) throw new PerdureError('invalid', `${file.path}: ${file.reason}.`);
-        const { task, wholeText } = await readTask(file, options);
-        if (wholeText) contentDigests[index] = digest(wholeText);
-        const original = firstIds.get(contentDigests[index] as string);
-        if (original === undefined) firstIds.set(contentDigests[index] as string, file.id);
-        else if (failsCopies) {
-          const fix = "running both could repeat the agent's writes. Remove one, or add --run-changed";
-          throw new PerdureError('invalid', `${file.path} is a copy of ${original}, and ${fix}.`);
-        }
+        const { task, contentDigest } = await readTask(file, options);
+        if (contentDigest) contentDigests[index] = contentDigest;
         if (typeof task !== 'string' && task.at(-1)?.type === 'file') attachedPdfs++;
         yield { id: file.id, task };
       } catch (error) {
@@ -136,7 +124,7 @@ async function readFolder(folder: string, options: ItemOptions): Promise<ItemSou
     );
   }
   return {
-    version: [ids, fileDigests, charset, pdf, isGuarded, failsCopies],
+    version: [ids, fileDigests, charset, pdf, isGuarded],
     ids,
     contentDigests,
     items: items(),

@@ -5,7 +5,7 @@ import type { Agent } from '../agent/agent.js';
 import { rosterOf } from '../agent/roster.js';
 import { PerdureError } from '../protocol/errors.js';
 import type { Queryable } from '../store/database.js';
-import { compareItems, findRepeatedItems, type RepeatedItems, reuseItems } from '../store/reuse-items.js';
+import { compareItems, findCopies, findRepeatedItems, type RepeatedItems, reuseItems } from '../store/reuse-items.js';
 import { formatCount } from './format.js';
 import { stderr } from './terminal.js';
 
@@ -51,6 +51,12 @@ export async function settleRepeats(
   }
   if (!mustAsk) return;
 
+  const copies = await findCopies(database, to);
+  if (copies) {
+    const problem = `the items "${copies.one}" and "${copies.other}" have the same content`;
+    throw new PerdureError('conflict', `${RISK}: ${problem}. Remove one, or add --run-changed to run both.`);
+  }
+
   const { added, dropped, example } = await compareItems(database, { from: series.slice(0, 1), to });
   const edited = added && dropped ? example : (await findRepeatedItems(database, { from: series, to }, 'id'))?.id;
   if (edited === undefined) return;
@@ -60,6 +66,8 @@ export async function settleRepeats(
 
 export function sameContentError({ count, id, earlierId, earlierBatch, isRunning }: RepeatedItems): PerdureError {
   const problem = `${formatCount(count, 'item')} would run from a file or row that has run before, such as "${id}", which was "${earlierId}" in the batch ${earlierBatch}`;
-  const skip = isRunning ? 'Finish that batch from its own path' : 'Add --skip-repeats to take the earlier results';
+  const skip = isRunning
+    ? 'That item is unfinished: run the command with the path that it had then'
+    : 'Add --skip-repeats to take the earlier results';
   return new PerdureError('conflict', `${RISK}: ${problem}. ${skip}, or add --run-changed to run them again.`);
 }

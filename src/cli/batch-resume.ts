@@ -87,12 +87,18 @@ export async function planResume(
   }
   for (const id of ids) await client.getBatch(id).cancel();
   const number = Number(latest?.id.split('-').at(-1) ?? 0) + 1;
-  const beforeStart = async (key: string): Promise<void> =>
-    settleRepeats(database, { key, series: await keysOf(earlier), related: await keysOf(related) }, { agent, flags });
+  const beforeStart = async (key: string): Promise<void> => {
+    const known = (batches: BatchSummary[]): Promise<string[]> => keysOf(flags.fresh ? [] : batches);
+    await settleRepeats(
+      database,
+      { key, series: await known(earlier), related: await known(related) },
+      { agent, flags },
+    );
+  };
   return {
     options: { ...settings, id: `${series}-${itemsHash}-${number}`, reuse: latest && ids },
     replaced: ids,
-    beforeStart: flags.fresh || !related.length ? undefined : beforeStart,
+    beforeStart,
   };
 }
 

@@ -2,6 +2,7 @@
 
 import { extname, parse } from 'node:path';
 import { inspectMedia } from '../context/media.js';
+import { digest } from '../journal/json.js';
 import { checkContent } from '../journal/request.js';
 import { EXTENSIONS, type FileContent, NoTextError, readDocuments, type SourceFile } from '../memory/read-file.js';
 import { type Content, MAX_CONTENT_BYTES, type Part } from '../protocol/content.js';
@@ -27,8 +28,8 @@ const MAX_ATTACHMENT_MB = (MAX_CONTENT_BYTES * 3) / 4 / 2 ** 20;
 
 export interface FileTask {
   task: Content;
-  /** The document's text, if none of it may be in a scan. Unlike the bytes, it is the same after another export. */
-  wholeText?: string;
+  /** Of the document's text and images, unless it may be a scan. Unlike its bytes, they are the same after another export. */
+  contentDigest?: string;
 }
 
 /** The task is a document's text. An image, or a PDF that has more than text, is attached for the model to read. */
@@ -38,8 +39,8 @@ export async function readTask(file: SourceFile, options: TaskOptions): Promise<
   const extension = extname(path).toLowerCase();
   if (IMAGE_EXTENSIONS.includes(extension)) return { task: await attach(path, instruction) };
 
-  const { text, hasMoreThanText, mayHaveScans } = await readText(file, options);
-  const wholeText = mayHaveScans ? undefined : text;
+  const { text, hasMoreThanText, mayHaveScans, imagesDigest } = await readText(file, options);
+  const contentDigest = mayHaveScans ? undefined : digest([text, imagesDigest]);
   if (extension === '.pdf' && (pdf ? pdf === 'attach' : hasMoreThanText)) {
     if (!pdf && isGuarded && text) {
       const choice = 'add --pdf text to send only its text, or --pdf attach to send it unchecked';
@@ -48,12 +49,12 @@ export async function readTask(file: SourceFile, options: TaskOptions): Promise<
         `${path} has more than text, and guards cannot check an attached PDF: ${choice}.`,
       );
     }
-    return { task: await attach(path, instruction, text), wholeText };
+    return { task: await attach(path, instruction, text), contentDigest };
   }
   const task = withInstruction(instruction, text);
   // One invalid task would get the whole batch refused.
   checkContent(path, task);
-  return { task, wholeText };
+  return { task, contentDigest };
 }
 
 export function withInstruction(instruction: string | undefined, content: Content): Content {

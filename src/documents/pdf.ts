@@ -1,3 +1,4 @@
+import { createHash, type Hash } from 'node:crypto';
 import { createRequire } from 'node:module';
 import { join } from 'node:path';
 import { type PdfPage, readPage } from './pdf-page.js';
@@ -11,14 +12,17 @@ export interface PdfText {
   mayHaveScans: boolean;
   /** It has an image, an annotation or a page without text, so a model that sees it may learn more than from `text`. */
   hasMoreThanText: boolean;
+  /** A hash of its images' data, if it has any. */
+  imagesDigest?: string;
 }
 
 export async function readPdf(bytes: Buffer): Promise<PdfText> {
   const pages = await readPages(bytes);
   if (!pages.some(({ text, annotations }) => text || annotations.length))
     return { text: '', mayHaveScans: true, hasMoreThanText: true };
-  // Finding each image's page would mean decoding it. An image's dictionary is never compressed or encrypted.
-  const hasImages = /\/Subtype\s*\/Image\b/.test(bytes.toString('latin1'));
+  const imagesDigest = digestImages(bytes);
+  // Finding each image's page would mean decoding it.
+  const hasImages = imagesDigest !== undefined;
   const mayBeScan = ({ text }: PdfPage): boolean =>
     !text || (hasImages && text.replace(/ +/g, ' ').length < MIN_PAGE_CHARACTERS);
   const texts = pages.map((page, index) => {
@@ -28,8 +32,23 @@ export async function readPdf(bytes: Buffer): Promise<PdfText> {
   return {
     text: texts.join('\n\n'),
     mayHaveScans: pages.some(mayBeScan),
+    imagesDigest,
     hasMoreThanText: hasImages || pages.some(({ text, isAnnotated }) => !text || isAnnotated),
   };
+}
+
+/** An image's dictionary is never compressed or encrypted, and its data follows it. */
+function digestImages(bytes: Buffer): string | undefined {
+  const source = bytes.toString('latin1');
+  const image = /\/Subtype\s*\/Image\b/g;
+  let hash: Hash | undefined;
+  for (let found = image.exec(source); found; found = image.exec(source)) {
+    const end = source.indexOf('endstream', found.index);
+    image.lastIndex = end < 0 ? source.length : end;
+    hash ??= createHash('sha256');
+    hash.update(bytes.subarray(source.indexOf('stream', found.index), image.lastIndex));
+  }
+  return hash?.digest('base64url');
 }
 
 async function readPages(bytes: Buffer): Promise<PdfPage[]> {

@@ -79,7 +79,8 @@ export async function readDocuments({ path, source, bytes }: SourceFile, charset
     }
     return { id, title: excerpt(normalizeText(title ?? '').trim(), MAX_TITLE_LENGTH), text, source };
   });
-  return { documents, mayHaveScans: whole?.mayHaveScans, hasMoreThanText: whole?.hasMoreThanText };
+  const { mayHaveScans, hasMoreThanText, imagesDigest } = whole ?? {};
+  return { documents, mayHaveScans, hasMoreThanText, imagesDigest };
 }
 
 async function readText(bytes: Buffer, charset: Charset): ReturnType<Reader> {

@@ -106,3 +106,16 @@ export async function compareItems(database: Queryable, { from, to }: Batches): 
   );
   return changes as ItemChanges;
 }
+
+/** Returns the ids of two items of the batch that have the same content and would both run from their start, if any do. */
+export async function findCopies(
+  database: Queryable,
+  key: string,
+): Promise<{ one: string; other: string } | undefined> {
+  const [copies] = await database.query<{ one: string; other: string }>(
+    `select min(id) as one, max(id) as other from perdure.batch_items
+     where batch = $1 and run is null and content_digest is not null group by content_digest having count(*) > 1 limit 1`,
+    [key],
+  );
+  return copies;
+}

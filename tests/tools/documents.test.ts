@@ -149,25 +149,18 @@ test("an empty cell of a PDF's table does not shift the rest of its row", async 
   ]);
 });
 
-test('a copy of a file fails, where running both could repeat a write', async () => {
-  const files = { 'a.txt': 'Same', 'b.txt': 'Same', 'c.txt': '', 'd.txt': '' };
-  const empty = { error: expect.stringContaining('no content') };
-  expect(await itemsOf(files)).toMatchObject([{ task: 'Same' }, { task: 'Same' }, empty, empty]);
-  const copy = { error: expect.stringContaining('is a copy of a.txt') };
-  expect(await itemsOf(files, { failsCopies: true })).toMatchObject([{ task: 'Same' }, copy, empty, empty]);
-});
-
-test('a PDF that was exported again is a copy, unless it may be a scan', async () => {
-  const again = (pdf) => `${pdf}\n% Exported later`;
-  const scan = withImage(pdfOf('Fax'));
-  const files = { 'a.pdf': pdfOf('Invoice'), 'b.pdf': again(pdfOf('Invoice')), 'c.pdf': scan, 'd.pdf': again(scan) };
-  const found = await itemsOf(files, { failsCopies: true });
-  expect(found.map(({ error }) => error)).toEqual([
-    undefined,
-    expect.stringContaining('copy of a.pdf'),
-    undefined,
-    undefined,
-  ]);
+test('a PDF is recognised after another export, but not with other images, or if it may be a scan', async () => {
+  const [plain, pictured, scan] = [pdfOf('Invoice'), withImage(pdfOf('i'.repeat(200))), withImage(pdfOf('Fax'))];
+  async function isSame(one, other = `${one}\n% Exported later`) {
+    const { items, contentDigests } = await readItemSource(folderOf({ 'a.pdf': one, 'b.pdf': other }), {
+      onNotice() {},
+    });
+    for await (const item of items) expect(item).toHaveProperty('task');
+    return contentDigests[0] === contentDigests[1];
+  }
+  const otherImage = pictured.replace('stream\na\n', 'stream\nb\n');
+  const answers = [isSame(plain), isSame(pictured), isSame(pictured, otherImage), isSame(scan), isSame(scan, scan)];
+  expect(await Promise.all(answers)).toEqual([true, true, false, false, true]);
 });
 
 test('a file with an odd name fails alone', async () => {

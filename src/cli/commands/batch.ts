@@ -9,7 +9,6 @@ import { formatUsageCost } from '../../protocol/usage.js';
 import { loadAgents, pickAgent } from '../agents-file.js';
 import { readItemSource } from '../batch-items.js';
 import { type BatchOutcome, showProgress } from '../batch-progress.js';
-import { mayWrite } from '../batch-repeats.js';
 import { itemsOf, resultFormatOf, resultLines, writeResults } from '../batch-results.js';
 import { endReplaced, planResume, type ResumeFlags, type ResumePlan } from '../batch-resume.js';
 import { FAILURE, interruptSignal } from '../exit.js';
@@ -33,7 +32,6 @@ export async function batch(file: string, itemsPath: string, flags: BatchFlags):
     charset: flags.charset,
     pdf: flags.pdf,
     isGuarded: agent.guards.some(({ input }) => input),
-    failsCopies: mayWrite(agent) && !flags.runChanged,
     onNotice: (text) => stderr.line(text),
   });
   const { tenant, user, context, permissions, budget: runBudget } = startOptionsOf(flags);

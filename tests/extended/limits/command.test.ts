@@ -163,6 +163,15 @@ test('a batch that is resumed does not repeat what a copy of its folder has run 
   expect(readFileSync(join(project.folder, 'paid'), 'utf8')).toBe(`${task} `);
 });
 
+test('two copies of a file both write only if the user says so', async (context) => {
+  const task = randomUUID();
+  const project = makeProject(context, { 'agents.ts': PAYER, 'in/a.txt': task, 'in/b.txt': task });
+  const run = (...flags) => project.run(['batch', 'agents.ts', 'in', ...flags]);
+  expect(await run()).toMatchObject({ code: 1, stderr: expect.stringContaining('"a.txt" and "b.txt" have the same') });
+  expect([await run('--run-changed'), await run()]).toMatchObject([{ code: 0 }, { code: 0 }]);
+  expect(readFileSync(join(project.folder, 'paid'), 'utf8')).toBe(`${task} ${task} `);
+});
+
 test('a write whose outcome is unknown is in the results, and fails the command', async (context) => {
   const agents = PAYER.replace("appendFileSync('paid', to + ' ')", "Promise.reject(new Error('Lost.'))");
   const project = makeProject(context, { 'agents.ts': agents, 'in/a.txt': randomUUID() });
