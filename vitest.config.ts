@@ -7,7 +7,7 @@ const EXTENDED = [
   'tests/extended/**/*.test.ts',
   'tests/durability/{chaos,deploy,outage,shutdown,stall}.test.ts',
   'tests/telemetry/{command,kill}.test.ts',
-  'tests/{evals/commands,tools/whole-runs,tools/mcp-waits}.test.ts',
+  'tests/{composition/checks,evals/commands,memory/files,tools/whole-runs,tools/mcp-waits}.test.ts',
 ];
 
 export default defineConfig({
