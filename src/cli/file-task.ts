@@ -28,7 +28,7 @@ const MAX_ATTACHMENT_MB = (MAX_CONTENT_BYTES * 3) / 4 / 2 ** 20;
 
 export interface FileTask {
   task: Content;
-  /** Of the document's text and images, unless it may be a scan. Unlike its bytes, they are the same after another export. */
+  /** Of the document's text and what it draws, unless it may be a scan. Unlike its bytes, they are the same after another export. */
   contentDigest?: string;
 }
 
@@ -39,8 +39,8 @@ export async function readTask(file: SourceFile, options: TaskOptions): Promise<
   const extension = extname(path).toLowerCase();
   if (IMAGE_EXTENSIONS.includes(extension)) return { task: await attach(path, instruction) };
 
-  const { text, hasMoreThanText, mayHaveScans, imagesDigest } = await readText(file, options);
-  const contentDigest = mayHaveScans ? undefined : digest([text, imagesDigest]);
+  const { text, hasMoreThanText, mayHaveScans, drawingDigest } = await readText(file, options);
+  const contentDigest = mayHaveScans ? undefined : digest([text, drawingDigest]);
   if (extension === '.pdf' && (pdf ? pdf === 'attach' : hasMoreThanText)) {
     if (!pdf && isGuarded && text) {
       const choice = 'add --pdf text to send only its text, or --pdf attach to send it unchecked';

@@ -6,6 +6,7 @@ type TextItem = Extract<Awaited<ReturnType<PDFPageProxy['getTextContent']>>['ite
 /** The fields of pdf.js's annotations that we read. It gives them no type. */
 interface Annotation {
   subtype: string;
+  rect: number[];
   hidden?: boolean;
   fieldName?: string;
   alternativeText?: string;
@@ -19,8 +20,8 @@ export interface PdfPage {
   text: string;
   /** A line for each form field that has a value, and for each comment. */
   annotations: string[];
-  /** It has a form field, a comment, a stamp, a strike-out or the like. */
-  isAnnotated: boolean;
+  /** The kind and place of each form field, comment, stamp, strike-out or the like. */
+  marks: string[];
 }
 
 /** The width of a character of small print, so that a cell's text seldom reaches the next column. */
@@ -49,7 +50,7 @@ export async function readPage(page: PDFPageProxy): Promise<PdfPage> {
       .trimEnd(),
     // Each button of a radio group has the group's value.
     annotations: [...new Set(shown.flatMap(annotationText))],
-    isAnnotated: shown.length > 0,
+    marks: shown.map(({ subtype, rect }) => `${subtype} ${rect}`),
   };
 }
 

@@ -1,10 +1,12 @@
-import { createHash, type Hash } from 'node:crypto';
+import { createHash } from 'node:crypto';
 import { createRequire } from 'node:module';
 import { join } from 'node:path';
 import { type PdfPage, readPage } from './pdf-page.js';
 
 /** A scanner's stamp, a fax header or a page number is shorter than this. */
 const MIN_PAGE_CHARACTERS = 200;
+/** Streams of metadata, indexes and fonts, which may hold the time of the export. */
+const CHANGES_WITH_EXPORT = /\/Type\s*\/(Metadata|XRef|ObjStm)\b|\/(Length1|Type1C|CIDFontType0C|OpenType)\b/;
 
 export interface PdfText {
   /** It has a blank line between pages, and a note on each that may be a scan. If no page has text, it is empty. */
@@ -12,17 +14,17 @@ export interface PdfText {
   mayHaveScans: boolean;
   /** It has an image, an annotation or a page without text, so a model that sees it may learn more than from `text`. */
   hasMoreThanText: boolean;
-  /** A hash of its images' data, if it has any. */
-  imagesDigest?: string;
+  /** A hash of what its pages draw, including shapes and images. */
+  drawingDigest?: string;
 }
 
 export async function readPdf(bytes: Buffer): Promise<PdfText> {
   const pages = await readPages(bytes);
   if (!pages.some(({ text, annotations }) => text || annotations.length))
     return { text: '', mayHaveScans: true, hasMoreThanText: true };
-  const imagesDigest = digestImages(bytes);
-  // Finding each image's page would mean decoding it.
-  const hasImages = imagesDigest !== undefined;
+  const source = bytes.toString('latin1');
+  // Finding each image's page would mean decoding it. An image's dictionary is never compressed or encrypted.
+  const hasImages = /\/Subtype\s*\/Image\b/.test(source);
   const mayBeScan = ({ text }: PdfPage): boolean =>
     !text || (hasImages && text.replace(/ +/g, ' ').length < MIN_PAGE_CHARACTERS);
   const texts = pages.map((page, index) => {
@@ -32,23 +34,20 @@ export async function readPdf(bytes: Buffer): Promise<PdfText> {
   return {
     text: texts.join('\n\n'),
     mayHaveScans: pages.some(mayBeScan),
-    imagesDigest,
-    hasMoreThanText: hasImages || pages.some(({ text, isAnnotated }) => !text || isAnnotated),
+    drawingDigest: digestDrawing(source, pages),
+    hasMoreThanText: hasImages || pages.some(({ text, marks }) => !text || marks.length > 0),
   };
 }
 
-/** An image's dictionary is never compressed or encrypted, and its data follows it. */
-function digestImages(bytes: Buffer): string | undefined {
-  const source = bytes.toString('latin1');
-  const image = /\/Subtype\s*\/Image\b/g;
-  let hash: Hash | undefined;
-  for (let found = image.exec(source); found; found = image.exec(source)) {
-    const end = source.indexOf('endstream', found.index);
-    image.lastIndex = end < 0 ? source.length : end;
-    hash ??= createHash('sha256');
-    hash.update(bytes.subarray(source.indexOf('stream', found.index), image.lastIndex));
+/** Hashes the file's streams as they are stored, which needs no decoding, and where its annotations are. */
+function digestDrawing(source: string, pages: PdfPage[]): string {
+  const hash = createHash('sha256').update(JSON.stringify(pages.map(({ marks }) => marks)));
+  for (const section of source.split('endstream')) {
+    const start = section.search(/>>\s*stream/);
+    const dictionary = section.slice(section.lastIndexOf('obj', start), start);
+    if (start >= 0 && !CHANGES_WITH_EXPORT.test(dictionary)) hash.update(section.slice(start), 'latin1');
   }
-  return hash?.digest('base64url');
+  return hash.digest('base64url');
 }
 
 async function readPages(bytes: Buffer): Promise<PdfPage[]> {

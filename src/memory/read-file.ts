@@ -79,8 +79,8 @@ export async function readDocuments({ path, source, bytes }: SourceFile, charset
     }
     return { id, title: excerpt(normalizeText(title ?? '').trim(), MAX_TITLE_LENGTH), text, source };
   });
-  const { mayHaveScans, hasMoreThanText, imagesDigest } = whole ?? {};
-  return { documents, mayHaveScans, hasMoreThanText, imagesDigest };
+  const { mayHaveScans, hasMoreThanText, drawingDigest } = whole ?? {};
+  return { documents, mayHaveScans, hasMoreThanText, drawingDigest };
 }
 
 async function readText(bytes: Buffer, charset: Charset): ReturnType<Reader> {

@@ -149,7 +149,7 @@ test("an empty cell of a PDF's table does not shift the rest of its row", async 
   ]);
 });
 
-test('a PDF is recognised after another export, but not with other images, or if it may be a scan', async () => {
+test('a PDF is recognised after another export, but not with other images or shapes, or if it may be a scan', async () => {
   const [plain, pictured, scan] = [pdfOf('Invoice'), withImage(pdfOf('i'.repeat(200))), withImage(pdfOf('Fax'))];
   async function isSame(one, other = `${one}\n% Exported later`) {
     const { items, contentDigests } = await readItemSource(folderOf({ 'a.pdf': one, 'b.pdf': other }), {
@@ -161,6 +161,13 @@ test('a PDF is recognised after another export, but not with other images, or if
   const otherImage = pictured.replace('stream\na\n', 'stream\nb\n');
   const answers = [isSame(plain), isSame(pictured), isSame(pictured, otherImage), isSame(scan), isSame(scan, scan)];
   expect(await Promise.all(answers)).toEqual([true, true, false, false, true]);
+  const boxedAt = (x) => pdfOf(`100 or 900) Tj ET ${x} 90 30 20 re S BT (`);
+  const dated = (day) =>
+    String(plain).replace(
+      '\ntrailer',
+      `\n9 0 obj <</Type/Metadata/Length 1>> stream\n${day}\nendstream endobj\ntrailer`,
+    );
+  expect([await isSame(boxedAt(10), boxedAt(60)), await isSame(dated(1), dated(2))]).toEqual([false, true]);
 });
 
 test('a file with an odd name fails alone', async () => {
