@@ -3,6 +3,7 @@ import type { Database } from '../store/database.js';
 import { isOutage, isStatementTimeout, retryOnOutage } from '../store/outage.js';
 import { reconcile } from '../temporal/reconcile.js';
 import type { Services } from '../temporal/services.js';
+import { Repairs } from './repairs.js';
 import { Watcher } from './watcher.js';
 
 /** What a client and all of its scoped views share. */
@@ -10,8 +11,7 @@ export interface Link extends Services {
   /** For readers that wait anyway, and so wait out an outage too. */
   retryingDatabase: Database;
   watcher: Watcher;
-  /** Reconciles a run in the background, so that Temporal being down cannot delay or fail a reader of Postgres. */
-  repair(key: string): void;
+  repairs: Repairs;
   /** Set by `limited()`. */
   activeRuns?: number;
   checkSessionPermissions?: boolean;
@@ -20,17 +20,12 @@ export interface Link extends Services {
 export function linkTo(services: Services): Link {
   const closing = new AbortController();
   const retryingDatabase = retryOnOutage(services.database, { signal: closing.signal });
-  const repairs = new Map<string, Promise<unknown>>();
-  const repair = (key: string): void => {
-    if (closing.signal.aborted || repairs.has(key)) return;
-    const done = (): boolean => repairs.delete(key);
-    repairs.set(key, reconcile(services, key).then(done, done));
-  };
+  const repairs = new Repairs((key) => reconcile(services, key), closing.signal);
   let closed: Promise<void> | undefined;
   const close = (): Promise<void> => {
     closing.abort(new PerdureError('unavailable', 'The client has been closed.'));
     // An application that supplied the connection to Temporal closes it next, so no request of ours may be left on it.
-    closed ??= Promise.all(repairs.values()).then(() => services.close());
+    closed ??= repairs.idle().then(() => services.close());
     return closed;
   };
   return {
@@ -38,7 +33,7 @@ export function linkTo(services: Services): Link {
     database: explainOutages(services.database),
     retryingDatabase,
     watcher: new Watcher(retryingDatabase, closing.signal),
-    repair,
+    repairs,
     close,
   };
 }

@@ -202,3 +202,22 @@ test('a worker that starts ten minutes after a terminate finds it at once', asyn
   const firstLook = { now: new Date(Date.now() + 600_000), since: null };
   await expect.poll(() => sweepTerminated(services, firstLook).then(() => run.describe())).toMatchObject(TERMINATED);
 });
+
+test('a reader of many quiet runs asks Temporal about one at a time, and learns of every terminate', async () => {
+  const taskQueue = unique('quiet');
+  const services = await openServices({ taskQueue }, {});
+  const { connection, workflowService } = services.temporal;
+  const client = await connect({ taskQueue, temporal: { connection } });
+  onTestFinished(() => client.close().finally(services.close));
+  let [inFlight, most] = [0, 0];
+  const describe = workflowService.describeWorkflowExecution.bind(workflowService);
+  workflowService.describeWorkflowExecution = (request) => {
+    most = Math.max(most, ++inFlight);
+    return describe(request).finally(() => inFlight--);
+  };
+  const runs = await Promise.all(Array.from({ length: 10 }, () => client.start('clerk', 'Do it.')));
+  await Promise.all(runs.map((run) => services.temporal.workflow.getHandle(run.id).terminate()));
+
+  expect(await Promise.all(runs.map((run) => run.result()))).toMatchObject(runs.map(() => TERMINATED));
+  expect(most).toBe(1);
+});
