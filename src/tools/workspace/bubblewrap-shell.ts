@@ -1,7 +1,18 @@
+import { messageOf, PerdureError } from '../../protocol/errors.js';
 import { runInBubblewrap, STARTED } from '../isolated/bubblewrap.js';
 import { type ShellSandbox, tooMuchOutput } from './shell.js';
 
 const MAX_SANDBOX_PROCESSES = 64;
+
+const CHECK_TIMEOUT_MS = 30_000;
+
+/** Starts a sandbox, since bubblewrap can be installed and still not work, as in a container with no user namespaces. */
+export async function assertBubblewrapWorks(): Promise<void> {
+  const job = { input: '', signal: AbortSignal.timeout(CHECK_TIMEOUT_MS), maxMemory: 2 ** 20 };
+  await runInBubblewrap(['bash', '-c', ''], job).catch((cause: unknown) => {
+    throw new PerdureError('invalid', `workspace() cannot use bubblewrap. ${messageOf(cause)}`, { cause });
+  });
+}
 
 export const bubblewrapShell: ShellSandbox = async (command, { directory, signal, maxMemory }) => {
   const kilobytes = Math.floor(maxMemory / 1024);

@@ -20,7 +20,7 @@ import {
   perRunOption,
   settingsFor,
 } from '../settings.js';
-import { bubblewrapShell } from './bubblewrap-shell.js';
+import { assertBubblewrapWorks, bubblewrapShell } from './bubblewrap-shell.js';
 import { withCheckout } from './checkout.js';
 import { assertJustBashInstalled, justBash } from './just-bash.js';
 import type { CommandResult, Shell, ShellSandbox } from './shell.js';
@@ -55,6 +55,7 @@ export interface WorkspaceOptions<Context = unknown> extends GroupSettings<(type
 const SHELLS = {
   'just-bash': {
     run: justBash,
+    check: assertJustBashInstalled,
     description:
       'The shell is simulated: it has coreutils, grep, rg, sed, jq, sqlite3 and tar, but no awk, Python, other programs, ' +
       'network or links. To query a CSV file of up to about 100,000 rows, first load it: ' +
@@ -62,6 +63,7 @@ const SHELLS = {
   },
   bubblewrap: {
     run: inDirectory(bubblewrapShell),
+    check: assertBubblewrapWorks,
     description: "It has the system's programs, and no network. Links are not kept.",
   },
 };
@@ -106,7 +108,7 @@ export function workspace<Context = unknown>(options: WorkspaceOptions<Context> 
   const { timeout: givenTimeout = options.timeout, ...bashSettings } = settingsFor('bash', group);
   const timeout = parseOptions('workspace(), timeout', commandTimeout, givenTimeout);
   const isLocal = typeof sandbox === 'string';
-  const shell = isLocal ? SHELLS[sandbox] : { run: inDirectory(sandbox), description: '' };
+  const shell = isLocal ? SHELLS[sandbox] : { run: inDirectory(sandbox), check: undefined, description: '' };
 
   async function runCommand(command: string, call: Call): Promise<CommandResult> {
     let timer: AbortSignal | undefined;
@@ -143,10 +145,10 @@ export function workspace<Context = unknown>(options: WorkspaceOptions<Context> 
   );
   const open = async (call: Call) => workspaceTree(workspaceOf(call).copy);
   const settings: WorkspaceSettings = { scope, from, hidden, limits, permissions: group.permissions ?? [] };
-  return [
-    { ...bash, check: sandbox === 'just-bash' ? assertJustBashInstalled : undefined },
-    ...fileTools({ open, changes: 'idempotent', group }),
-  ].map((tool) => ({ ...tool, workspace: settings }));
+  return [{ ...bash, check: shell.check }, ...fileTools({ open, changes: 'idempotent', group })].map((tool) => ({
+    ...tool,
+    workspace: settings,
+  }));
 }
 
 /** A shell that runs on a copy of the workspace on the worker's disk. */

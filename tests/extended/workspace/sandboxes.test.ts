@@ -3,8 +3,9 @@ import { spawnSync } from 'node:child_process';
 import { once } from 'node:events';
 import { chmodSync, existsSync, readFileSync } from 'node:fs';
 import { createServer } from 'node:http';
+import { startWorker } from 'perdure';
 import { runPython, workspace } from 'perdure/tools';
-import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from 'vitest';
 import { helper, openStack } from '../../support/harness.js';
 import { lacks } from '../../support/programs.js';
 import { bash, callsOf, filesOf, folderWith, obedientModel, steps } from '../../workspace/support.js';
@@ -20,7 +21,8 @@ let requests = 0;
 const server = createServer((_request, response) => response.end(`${SECRET} ${++requests}`));
 
 const model = obedientModel();
-const agents = SANDBOXES.flatMap((sandbox) => [
+const isMissing = (sandbox) => sandbox === 'bubblewrap' && lacks('bwrap');
+const agents = SANDBOXES.filter((sandbox) => !isMissing(sandbox)).flatMap((sandbox) => [
   helper(model, {
     name: sandbox,
     tools: [
@@ -55,7 +57,7 @@ async function runCalls(agent, ...calls) {
 }
 
 for (const sandbox of SANDBOXES) {
-  describe.skipIf(sandbox === 'bubblewrap' && lacks('bwrap')).concurrent(sandbox, () => {
+  describe.skipIf(isMissing(sandbox)).concurrent(sandbox, () => {
     test('ordinary commands do what they do in bash', async () => {
       const CASES = [
         ["mkdir -p a/b empty && printf 'é 日本\\n' > 'a/b/my file.txt' && cat a/*/*.txt", 'é 日本\n'],
@@ -258,4 +260,11 @@ test('just-bash loads and exports a table of 60,000 rows, and divides its money 
     `sqlite3 -csv d.db 'select id, amount / "count", note from a' > b.csv; tail -1 b.csv | cut -d, -f1,2`,
   );
   expect(outputs).toMatchObject([{ exitCode: 0 }, { exitCode: 0 }, { stdout: '60000,2.5\n' }]);
+});
+
+test('without bubblewrap, a worker whose workspace needs it refuses to start', async () => {
+  vi.stubEnv('PATH', outside.path);
+  onTestFinished(() => void vi.unstubAllEnvs());
+  const agent = helper(model, { tools: [workspace({ sandbox: 'bubblewrap' })] });
+  await expect(startWorker({ agents: [agent] })).rejects.toThrow(/cannot use bubblewrap.*ENOENT/);
 });
