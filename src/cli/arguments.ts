@@ -10,6 +10,11 @@ export function wholeNumber(text: string): number {
   return Number(text);
 }
 
+export function positiveNumber(text: string): number {
+  if (!wholeNumber(text)) throw new InvalidArgumentError('Expected 1 or more.');
+  return Number(text);
+}
+
 export function dollars(text: string): number {
   if (!/^(\d+\.?\d*|\.\d+)$/.test(text)) throw new InvalidArgumentError('Expected an amount in USD, such as 0.50.');
   return Number(text);

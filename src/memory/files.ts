@@ -6,7 +6,7 @@ import { extname, join, relative, resolve, sep } from 'node:path';
 import { PerdureError } from '../protocol/errors.js';
 import type { Queryable } from '../store/database.js';
 import type { Owner } from './owner.js';
-import { EXPECTED_KINDS, EXTENSIONS, refuseUnreadable, type SourceFile } from './read-file.js';
+import { EXTENSIONS, expectedKinds, refuseUnreadable, type SourceFile } from './read-file.js';
 
 export interface SkippedFile {
   path: string;
@@ -46,7 +46,7 @@ export async function findFiles(
   };
   for (const path of paths) await visit(path).catch(refuseUnreadable);
   if (files.size) return [...files.values()];
-  throw new PerdureError('invalid', `There is nothing to add in ${paths.join(', ')}: ${EXPECTED_KINDS}.`);
+  throw new PerdureError('invalid', `There are no files to read in ${paths.join(', ')}: ${expectedKinds(extensions)}.`);
 }
 
 function whyClutter(name: string): string | undefined {

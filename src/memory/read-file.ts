@@ -44,7 +44,9 @@ const READERS: Record<string, Reader> = {
 };
 const WORKBOOK_EXTENSIONS = ['.xlsx', '.xlsm'];
 export const EXTENSIONS: readonly string[] = [...Object.keys(READERS), ...WORKBOOK_EXTENSIONS, ...RECORD_EXTENSIONS];
-export const EXPECTED_KINDS: string = `use files that end in ${EXTENSIONS.join(', ')}`;
+export function expectedKinds(extensions: readonly string[]): string {
+  return `use files that end in ${extensions.join(', ')}`;
+}
 
 /** The file is a valid PDF with no text, such as a scan. */
 export class NoTextError extends PerdureError {}
@@ -52,7 +54,7 @@ export class NoTextError extends PerdureError {}
 export async function readDocuments({ path, source, bytes }: SourceFile, charsetFlag?: string): Promise<FileContent> {
   const refuse = (problem: string): PerdureError => new PerdureError('invalid', `${path}: ${problem}.`);
   const extension = extname(path).toLowerCase() || '.txt';
-  if (!EXTENSIONS.includes(extension)) throw refuse(`${extension} files cannot be read; ${EXPECTED_KINDS}`);
+  if (!EXTENSIONS.includes(extension)) throw refuse(`${extension} files cannot be read; ${expectedKinds(EXTENSIONS)}`);
   if (bytes > MAX_FILE_BYTES) throw refuse(`it is over ${MAX_FILE_BYTES / 2 ** 20} MiB; split it`);
   if (/\p{Cc}/u.test(path + source)) throw refuse('its path contains a control character; rename it');
   const content = await readFile(path).catch(refuseUnreadable);

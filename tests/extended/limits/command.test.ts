@@ -172,6 +172,13 @@ test('two copies of a file both write only if the user says so', async (context)
   expect(readFileSync(join(project.folder, 'paid'), 'utf8')).toBe(`${task} ${task} `);
 });
 
+test('an empty folder and a concurrency of 0 are refused in the terms of the command', async (context) => {
+  const project = makeProject(context, { 'agents.ts': PAYER, 'in/.keep': '' });
+  const run = (...flags) => project.run(['batch', 'agents.ts', 'in', ...flags]);
+  expect((await run()).stderr).toMatch(/no files to read in in: .*\.pdf.*\.png/);
+  expect((await run('--concurrency', '0')).stderr).toMatch(/--concurrency.*1 or more/);
+});
+
 test('a write whose outcome is unknown is in the results, and fails the command', async (context) => {
   const agents = PAYER.replace("appendFileSync('paid', to + ' ')", "Promise.reject(new Error('Lost.'))");
   const project = makeProject(context, { 'agents.ts': agents, 'in/a.txt': randomUUID() });
