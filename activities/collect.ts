@@ -43,7 +43,8 @@ export async function collect(context: RunContext, { id }: { id: string }): Prom
     const guarded = await runUserCode(context, { section: 'collect', id }, () =>
       guardResult({ ...context, call }, raw, { tool: declaredTool(environment, call) }),
     );
-    const entries = [...guarded.entries, resultEntry(call, { ...guarded.result, files }, run.clock.now())];
+    const recorded = { ...guarded.result, files, unknownOutcomes: result.unknownOutcomes };
+    const entries = [...guarded.entries, resultEntry(call, recorded, run.clock.now())];
     await run.log.write(() => (call.result ? undefined : { entries }));
   }
   if (!call.result) throw halted();

@@ -11,7 +11,7 @@ import type { CallState } from './run-state.js';
 export interface CallResult
   extends Pick<
     Bodies['call.finished'],
-    'status' | 'output' | 'clipped' | 'summarize' | 'files' | 'toClient' | 'trustUrls' | 'inDoubt'
+    'status' | 'output' | 'clipped' | 'summarize' | 'files' | 'toClient' | 'trustUrls' | 'inDoubt' | 'unknownOutcomes'
   > {
   /** JSON, when `output` is clipped. */
   whole?: string;

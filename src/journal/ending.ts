@@ -1,10 +1,10 @@
 // The entries that end a run, and the message that explains why.
 
 import { distinctSources, simplify } from '../protocol/content.js';
-import type { NewEntry, StopCode } from '../protocol/journal.js';
+import { childOf } from '../protocol/ids.js';
+import type { Bodies, NewEntry, StopCode } from '../protocol/journal.js';
 import { names } from '../protocol/journal.js';
 import type { Ending, RunResult } from '../protocol/run.js';
-import type { Usage } from '../protocol/usage.js';
 import { addUsage } from '../protocol/usage.js';
 import type { CallResult } from './call-result.js';
 import { blockedResult, failure, resultEntry, unknownOutcome } from './call-result.js';
@@ -26,24 +26,31 @@ export function endingEntries(state: RunState, ending: Ending, earlier: NewEntry
   const unknownOutcomes = [
     ...[...state.calls.values()].flatMap((call) => call.result ?? []),
     ...earlier.flatMap((entry) => (entry.type === 'call.finished' ? [entry.body] : [])),
-  ].flatMap(({ id, tool, status }) => (status === 'outcome_unknown' ? [{ id, tool }] : []));
+  ].flatMap(unknownOutcomesOf);
   if (unknownOutcomes.length > 0) result.unknownOutcomes = unknownOutcomes;
   return [...earlier, { type: 'run.finished', name: names.end, body: { result } }];
 }
 
+function unknownOutcomesOf(call: Omit<Bodies['call.finished'], 'output'>): { id: string; tool: string }[] {
+  const { id, tool, status, unknownOutcomes: ofSubagent = [] } = call;
+  if (status === 'outcome_unknown') return [{ id, tool }];
+  return ofSubagent.map((write) => ({ id: childOf(id, write.id), tool: write.tool }));
+}
+
 /**
  * The entries that end a run without an answer: a charge for each model call that was lost, a result for each open
- * call, and the ending. `subagentUsage` has what each open call's sub-agent used, by the call's id.
+ * call, and the ending. `subagentResults` has how each open call's sub-agent ended, by the call's id.
  */
 export function stoppingEntries(
   state: RunState,
   stop: StopCode,
-  subagentUsage: ReadonlyMap<string, Usage | undefined>,
+  subagentResults: ReadonlyMap<string, RunResult | undefined>,
 ): NewEntry[] {
   const charges = [...state.jobs.keys()].flatMap((job) => lostAttemptEntries(state, job));
-  const results = [...state.openCalls].map((call) =>
-    resultEntry(call, { ...interruptedResult(call), usage: subagentUsage.get(call.id) }),
-  );
+  const results = [...state.openCalls].map((call) => {
+    const { usage, unknownOutcomes } = subagentResults.get(call.id) ?? {};
+    return resultEntry(call, { ...interruptedResult(call), usage, unknownOutcomes });
+  });
   const ending = { ...stop, message: explainStop(state, stop), partial: partialOf(state, stop) };
   return endingEntries(state, ending, [...charges, ...results]);
 }

@@ -261,6 +261,8 @@ export interface Bodies {
     files?: FileChanges & { snapshot: string };
     /** An `idempotent` call that is not `ok`, but may have taken effect. */
     inDoubt?: true;
+    /** Those of the call's sub-agent, by the ids that they have in its result. */
+    unknownOutcomes?: RunResult['unknownOutcomes'];
     /** The limit that refused it. */
     limit?: Limit;
     durationMs: number;

@@ -138,7 +138,10 @@ export type Ending<Answer = unknown> = { status: 'completed'; answer: Answer } |
 export type RunResult<Answer = unknown> = {
   /** What the run and its sub-agents have used. */
   usage: Usage;
-  /** The run's own writes that may or may not have taken effect, if there are any. Someone should check them. */
+  /**
+   * The writes that may or may not have taken effect, if there are any. Someone should check them. For a sub-agent's
+   * write, the `id` starts with that of the call that started the sub-agent, as in `2.1~1.1`.
+   */
   unknownOutcomes?: { id: string; tool: string }[];
 } & (
   | {

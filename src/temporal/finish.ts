@@ -4,7 +4,7 @@ import type { AppendResult, Change, RunLog } from '../journal/run-log.js';
 import { describeError, isPerdureError } from '../protocol/errors.js';
 import { childOf } from '../protocol/ids.js';
 import { type NewEntry, names, type StopCode } from '../protocol/journal.js';
-import type { Usage } from '../protocol/usage.js';
+import type { RunResult } from '../protocol/run.js';
 import { readGuardedStages } from '../store/agents.js';
 import { hasLiveClaim } from '../store/claims.js';
 import { append, openRunLog, readUncheckedInputs } from '../store/journal.js';
@@ -78,12 +78,12 @@ async function finishFromJournal(
   await log.refresh();
   if (log.state.result || !log.seq) return true;
 
-  const subagentUsage = new Map<string, Usage | undefined>();
+  const subagentResults = new Map<string, RunResult | undefined>();
   for (const call of log.state.openCalls) {
     if (!call.started?.child) continue;
     const child = openRunLog(database, childOf(log.key, call.id));
     if (!(await finishRun(services, child, CANCELLED))) return false;
-    subagentUsage.set(call.id, child.state.result?.usage);
+    subagentResults.set(call.id, child.state.result);
   }
   if (isWorking) return false;
 
@@ -92,7 +92,7 @@ async function finishFromJournal(
   if (guarded) await log.write(() => ({ entries: erasureEntries(inputs, guarded) }));
 
   await writeEnding(services, log, () =>
-    log.state.result ? undefined : { entries: stoppingEntries(log.state, stop, subagentUsage) },
+    log.state.result ? undefined : { entries: stoppingEntries(log.state, stop, subagentResults) },
   );
   return true;
 }

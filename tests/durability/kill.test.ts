@@ -227,6 +227,22 @@ play('when the worker is killed in mid-write', killing(1), {
     expect(await statusesOf(run)).toEqual(['outcome_unknown']);
   },
 
+  async "guarantee 3: a sub-agent's cut-off write is in its parent's result, however that ends"(stage) {
+    const { start, next, world, named } = stage;
+    const delegate = (steps) => start([uses(named('helper'), { task: world.task(steps) }), says('Done.')]);
+    const [first, second, afterSecond] = [call('write').held(), call('write').held(), says().held()];
+    const completed = await delegate([makes(first), says('Helped.')]);
+    const cancelled = await delegate([makes(second), afterSecond]);
+    await Promise.all([reached(first), reached(second)]);
+    await next();
+    await reached(afterSecond);
+    await cancelled.cancel();
+
+    const unknownOutcomes = [{ id: '1.1~1.1', tool: 'write' }];
+    expect(await completed.result()).toMatchObject({ status: 'completed', unknownOutcomes });
+    expect(await cancelled.result()).toMatchObject({ status: 'cancelled', unknownOutcomes });
+  },
+
   async 'guarantee 8: a webhook settles a write whose worker died before it could defer'({ start, next }) {
     const write = call('write', { defer: true }).held();
     const run = await start([makes(write), says('Done.')]);
