@@ -1,3 +1,4 @@
+import { existsSync } from 'node:fs';
 import { access, constants } from 'node:fs/promises';
 import { dirname, resolve, sep } from 'node:path';
 import { positionOfRun, startBatch } from '../../client/batch.js';
@@ -45,6 +46,9 @@ export async function batch(file: string, itemsPath: string, flags: BatchFlags):
     return position === undefined ? undefined : `Item ${ids[position - 1]}`;
   };
 
+  if (!process.env.DATABASE_URL && !existsSync('.perdure')) {
+    stderr.line(`Creating a database in ${resolve('.perdure')}. To resume, run the command from this same directory.`);
+  }
   await withPrivateWorker({ agents: [agent], taskQueue: series, nameOfRun, prepare }, async (client, plan) => {
     const signal = interruptSignal();
     await endReplaced(client, plan, signal);
@@ -72,9 +76,9 @@ export async function batch(file: string, itemsPath: string, flags: BatchFlags):
     else await writeResults(results(), out, Object.keys(agent.output?.json.properties ?? {}));
     printSummary(summary, out);
     if (unknown.length) {
-      const subject = `${formatCount(unknown.length, 'item')}, such as "${unknown[0]}"`;
+      const where = `In ${formatCount(unknown.length, 'item')}, such as "${unknown[0]}"`;
       stderr.line(
-        styled('yellow', `A write of ${subject}, may or may not have happened: check the calls that the results list.`),
+        styled('yellow', `${where}, a write may or may not have happened: check the calls that the results list.`),
       );
     }
     if (summary.completed < summary.total || unknown.length)
