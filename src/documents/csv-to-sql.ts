@@ -12,13 +12,15 @@ interface Column {
   hasAmounts: boolean;
 }
 
+export const CSV_USAGE = 'csv2sql FILE [TABLE] | sqlite3 data.db';
+
 const PLAIN_NUMBER = /^-?(0|[1-9]\d*)(\.\d+)?$/;
 /** Such as 52,91 or $1,200.50. */
 const AMOUNT = /^\D{0,4}\d[\d ']*[.,][\d.,]+\D{0,4}$/;
 /** A float keeps this many digits. */
 const MAX_DIGITS = 15;
-/** just-bash's sqlite3 copies the rest of its input for each statement, and SQLite holds all of a statement in memory. */
-const MAX_INSERTS = 16;
+/** SQLite holds all of a statement in memory. */
+const ROWS_PER_INSERT = 500;
 const EXAMPLE_LENGTH = 40;
 const TEXT_ADVICE = 'sum() and comparisons give wrong results on numbers in TEXT columns: to calculate with';
 
@@ -40,9 +42,8 @@ export function csvToSql(
     `DROP TABLE IF EXISTS ${target}`,
     `CREATE TABLE ${target} (${columns.map(definitionOf).join(', ')})`,
   ];
-  const rowsPerInsert = Math.ceil(rows.length / MAX_INSERTS);
-  for (let start = 0; start < rows.length; start += rowsPerInsert) {
-    const tuples = rows.slice(start, start + rowsPerInsert).map((row) => tupleOf(row, columns));
+  for (let start = 0; start < rows.length; start += ROWS_PER_INSERT) {
+    const tuples = rows.slice(start, start + ROWS_PER_INSERT).map((row) => tupleOf(row, columns));
     statements.push(`INSERT INTO ${target} VALUES ${tuples.join(',')}`);
   }
 

@@ -59,7 +59,8 @@ const SHELLS = {
     description:
       'The shell is simulated: it has coreutils, grep, rg, sed, jq, sqlite3 and tar, but no awk, Python, other programs, ' +
       'network or links. To query a CSV file of up to about 100,000 rows, first load it: ' +
-      'csv2sql FILE TABLE | sqlite3 data.db. Numbers keep 15 digits, so treat longer ids as text.',
+      'csv2sql FILE TABLE | sqlite3 data.db. Numbers keep 15 digits, so treat longer ids as text. ' +
+      'Only write_file can write a byte order mark.',
   },
   bubblewrap: {
     run: inDirectory(bubblewrapShell),

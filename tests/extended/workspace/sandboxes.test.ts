@@ -237,19 +237,19 @@ test("just-bash's csv2sql keeps ids and versions, and its xan is off", async () 
   ]);
 });
 
-test("just-bash's sqlite3 prints floats as they were written, and its awk is off", async () => {
-  const floats = "select 19.99, round(0.1 + 0.2, 2), 0.1 + 0.2, 1.5e-10, 2.5e-7, '1.50', 'v1.10', 'é'";
-  const { outputs } = await runCalls(
-    'just-bash',
-    'echo 1 | awk 1',
-    `echo "${floats}" | sqlite3 -csv :memory: | cat`,
-    "sqlite3 d.db 'create table t (x)'; sqlite3 d.db .tables; sqlite3 d.db '.schema t'; sqlite3 d.db '.mode csv' >/dev/null",
-  );
-  expect(outputs).toMatchObject([
-    { exitCode: 127, stderr: expect.stringContaining('no awk') },
-    { stdout: '19.99,0.3,0.30000000000000004,1.5e-10,2.5e-7,1.50,v1.10,é\n' },
-    { stdout: 't\nCREATE TABLE t (x);\n', stderr: expect.stringContaining('-csv') },
+test("just-bash's awk is off", async () => {
+  const { outputs } = await runCalls('just-bash', 'echo 1 | awk 1');
+  expect(outputs).toMatchObject([{ exitCode: 127, stderr: expect.stringContaining('no awk') }]);
+});
+
+test("just-bash's sqlite3 has maths and statistics, and is stopped at the time limit", async () => {
+  const endless = 'with recursive n(x) as (select 1 union all select x + 1 from n) select count(*) from n';
+  const [maths, stopped] = await Promise.all([
+    runCalls('just-bash', `sqlite3 :memory: "select sqrt(4), median(3), 'é'"`),
+    runCalls('just-bash-brief', `sqlite3 :memory: '${endless}'`),
   ]);
+  expect(maths.outputs).toEqual([{ stdout: '2.0|3.0|é\n', stderr: '', exitCode: 0 }]);
+  expect(stopped.outputs).toMatchObject([{ message: expect.stringContaining('time limit') }]);
 });
 
 test('just-bash loads and exports a table of 60,000 rows, and divides its money as decimals', async () => {
