@@ -101,15 +101,14 @@ function subscribe(
  * A terminated workflow runs no cleanup, so a reader that gets no updates checks with Temporal, at growing intervals.
  */
 async function awaitNews(link: Link, subscription: Subscription, signal?: AbortSignal): Promise<Wakeup> {
-  try {
-    for (let timeoutMs = FIRST_CHECK_MS; ; timeoutMs = Math.min(timeoutMs * 1.5, LAST_CHECK_MS)) {
-      signal?.throwIfAborted();
-      const news = await link.watcher.wait(subscription, timeoutMs);
-      signal?.throwIfAborted();
-      if (news.hasEntries || news.parts.length) return news;
-      link.repairs.request(subscription.key);
+  for (let timeoutMs = FIRST_CHECK_MS; ; timeoutMs = Math.min(timeoutMs * 1.5, LAST_CHECK_MS)) {
+    signal?.throwIfAborted();
+    const news = await link.watcher.wait(subscription, timeoutMs);
+    signal?.throwIfAborted();
+    if (news.hasEntries || news.parts.length) {
+      link.repairs.withdraw(subscription.key);
+      return news;
     }
-  } finally {
-    link.repairs.withdraw(subscription.key);
+    link.repairs.request(subscription.key);
   }
 }

@@ -23,7 +23,7 @@ export class Repairs {
     this.draining ??= this.drain();
   }
 
-  /** Gives up the run's turn, because it has moved on or its reader has left. */
+  /** For a run that has moved on. One whose reader has left keeps its turn, or readers with timeouts might never get one. */
   withdraw(key: string): void {
     this.due.delete(key);
   }
