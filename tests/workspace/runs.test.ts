@@ -182,6 +182,18 @@ describe.concurrent('a workspace', () => {
     expect(request).toMatch(/^.{0,500}of 977 KB, is in your workspace as .{0,60}$/);
   });
 
+  test('the model is told where small files are too, and gets only those that it can read', async () => {
+    const database = { type: 'file', mediaType: 'application/vnd.sqlite3', name: 'shop.db', data: Buffer.alloc(512) };
+    const run = await start('plain', [{ type: 'text', text: steps() }, database, attachment('small.csv', 'a,b\n')]);
+    await run.result();
+    const { messages } = model.requests.find((request) => seen(request).includes('shop.db'));
+    expect(messages[0].content.slice(1)).toMatchObject([
+      { text: expect.stringContaining('workspace as "shop.db"') },
+      { text: expect.stringContaining('workspace as "small.csv"') },
+      { type: 'file', name: 'small.csv' },
+    ]);
+  });
+
   test('a chat shows the files that a reply wrote, and only its owner downloads them, never as a page', async () => {
     const authenticate = ({ headers }) => ({ tenant: 'acme', user: headers.get('x-user') });
     const handler = createChatHandler({ client: stack.client, agent: 'plain', authenticate });
