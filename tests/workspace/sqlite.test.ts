@@ -42,8 +42,8 @@ test.each([
 });
 
 test('prints floats with 15 digits, and text as it is', async () => {
-  const values = "0.1 + 0.2, 1e-100, '19.989999999999998', log(100), floor(2.5), 'ab' regexp '^a'";
-  expect(await printed(`sqlite3 :memory: "select ${values}"`)).toBe('0.3|1.0e-100|19.989999999999998|2.0|2.0|1\n');
+  const values = "0.1 + 0.2, 1e-100, '19.989999999999998', log(100), floor(2.5), 'ab' regexp '^a', null regexp 'a'";
+  expect(await printed(`sqlite3 :memory: "select ${values}"`)).toBe('0.3|1.0e-100|19.989999999999998|2.0|2.0|1|\n');
 });
 
 test('statistics are for each group, skip NULL and refuse text', async () => {
@@ -61,19 +61,21 @@ insert into t values ('x;\n.quit');
 .headers on
 .mode csv
 .once "my rows.csv"
-select * from t;
+pragma query_only = on; select *, '' as b, null as c from t;
+.output /dev/stdout
 .tables
 .schema t
 .quit
 select 'unread';`;
   expect(await printed(`cat > s.sql <<'END'\n${script}\nEND\nsqlite3 d.db '.read s.sql'; cat 'my rows.csv'`)).toBe(
-    't\nCREATE TABLE t (a);\na\n"x;\n.quit"\n',
+    't\nCREATE TABLE t (a);\na,b,c\n"x;\n.quit","",\n',
   );
 });
 
 test('what was committed before an error is kept, and nothing after it runs', async () => {
   const { run } = shell();
-  const script = 'create table t (a); insert into t values (1); begin; insert into t values (2); select nope; commit';
+  const script =
+    'create table t (a); insert into t values (1); pragma journal_mode = off; begin; insert into t values (2); select nope; commit';
   expect(await run(`echo '${script}' | sqlite3 d.db`)).toMatchObject({
     exitCode: 1,
     stderr: expect.stringContaining('nope'),
@@ -87,6 +89,9 @@ test.each([
   ["'.import a.csv t'", 'csv2sql'],
   ["-readonly 'create table t (a)'", 'readonly'],
   [`"select x'ff'"`, 'hex()'],
+  ["'.output |cat'", 'not a file'],
+  [`"select 'a' regexp '('"`, 'Invalid regular expression'],
+  [`"select 5.0 regexp '[.]0'"`, 'AS TEXT'],
   ['-html', 'usage'],
 ])('refuses %s, and says why', async (args, advice) => {
   expect(await shell().run(`sqlite3 d.db ${args}`)).toMatchObject({
@@ -107,4 +112,15 @@ test('a database that was saved in WAL mode opens, and reading does not change i
   await fs.writeFile('/work/d.db', bytes.slice());
   expect((await run("sqlite3 d.db 'select * from t'")).stdout).toBe('1\n');
   expect(await fs.readFileBuffer('/work/d.db')).toEqual(bytes);
+});
+
+test('a database whose write-ahead log has changes is refused', async () => {
+  const { run } = shell();
+  await run("sqlite3 d.db 'create table t as select 1'; touch d.db-wal");
+  expect((await run("sqlite3 d.db 'select * from t'")).stdout).toBe('1\n');
+  expect((await run("echo 7 > d.db-wal; sqlite3 d.db 'select * from t'")).stderr).toContain('d.db-wal has changes');
+});
+
+test('a heap limit does not reach later commands', async () => {
+  expect(await printed("sqlite3 :memory: 'pragma hard_heap_limit = 1000'; sqlite3 :memory: 'select 2'")).toBe('2\n');
 });

@@ -9,9 +9,11 @@ const CHECK_TIMEOUT_MS = 30_000;
 /** Starts a sandbox, since bubblewrap can be installed and still not work, as in a container with no user namespaces. */
 export async function assertBubblewrapWorks(): Promise<void> {
   const job = { input: '', signal: AbortSignal.timeout(CHECK_TIMEOUT_MS), maxMemory: 2 ** 20 };
-  await runInBubblewrap(['bash', '-c', ''], job).catch((cause: unknown) => {
-    throw new PerdureError('invalid', `workspace() cannot use bubblewrap. ${messageOf(cause)}`, { cause });
-  });
+  const problem = await runInBubblewrap(['bash', '-c', ''], job).then(
+    ({ ending }) => ending !== 'ok' && `Its process was ${ending}.`,
+    messageOf,
+  );
+  if (problem) throw new PerdureError('invalid', `workspace() cannot use bubblewrap. ${problem}`);
 }
 
 export const bubblewrapShell: ShellSandbox = async (command, { directory, signal, maxMemory }) => {

@@ -1,7 +1,7 @@
 // Tries each limit and each way out of both shells, on files and a loopback server that are set up here.
 import { spawnSync } from 'node:child_process';
 import { once } from 'node:events';
-import { chmodSync, existsSync, readFileSync } from 'node:fs';
+import { chmodSync, existsSync, readFileSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:http';
 import { startWorker } from 'perdure';
 import { runPython, workspace } from 'perdure/tools';
@@ -262,9 +262,11 @@ test('just-bash loads and exports a table of 60,000 rows, and divides its money 
   expect(outputs).toMatchObject([{ exitCode: 0 }, { exitCode: 0 }, { stdout: '60000,2.5\n' }]);
 });
 
-test('without bubblewrap, a worker whose workspace needs it refuses to start', async () => {
+test('a worker whose workspace needs bubblewrap refuses to start if that is missing, or crashes', async () => {
   vi.stubEnv('PATH', outside.path);
   onTestFinished(() => void vi.unstubAllEnvs());
-  const agent = helper(model, { tools: [workspace({ sandbox: 'bubblewrap' })] });
-  await expect(startWorker({ agents: [agent] })).rejects.toThrow(/cannot use bubblewrap.*ENOENT/);
+  const start = () => startWorker({ agents: [helper(model, { tools: [workspace({ sandbox: 'bubblewrap' })] })] });
+  await expect(start()).rejects.toThrow(/cannot use bubblewrap.*ENOENT/);
+  writeFileSync(`${outside.path}/bwrap`, '#!/bin/sh\nkill -KILL $$', { mode: 0o755 });
+  await expect(start()).rejects.toThrow(/cannot use bubblewrap.*killed/);
 });

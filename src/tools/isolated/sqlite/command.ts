@@ -23,6 +23,9 @@ interface Invocation {
 
 const USAGE = `usage: sqlite3 [-header] [-${Object.keys(MODES).join('|-')}] [-separator TEXT] [-nullvalue TEXT] [-cmd SQL] FILE [SQL...]`;
 
+/** The real command takes these for streams and pipes. */
+const NOT_A_FILE = /^(\/dev\/(?!null$)|\||stderr$|off$)/;
+
 /** Each command loads and saves a whole file, so two at once would lose the changes of one. */
 const oneAtATime = pLimit(1);
 
@@ -32,9 +35,7 @@ export const sqlite3: CustomCommand = defineCommand('sqlite3', (args, { fs, cwd,
     try {
       const { style, file, scripts } = parseArguments(args, decodeBytesToUtf8(stdin));
       const path = file && fs.resolvePath(cwd, file);
-      const database = await openDatabase(
-        path && (await fs.exists(path)) ? await fs.readFileBuffer(path) : new Uint8Array(),
-      );
+      const database = await openDatabase(path ? await readDatabase(fs, path) : new Uint8Array());
       session = new Session(database, filesIn(fs, cwd), style);
       try {
         for (const script of scripts) await session.run(script);
@@ -48,6 +49,18 @@ export const sqlite3: CustomCommand = defineCommand('sqlite3', (args, { fs, cwd,
     }
   }),
 );
+
+async function readDatabase(fs: IFileSystem, path: string): Promise<Uint8Array> {
+  const read = async (file: string): Promise<Uint8Array> =>
+    (await fs.exists(file)) ? fs.readFileBuffer(file) : new Uint8Array();
+  // A database that was copied while in use is complete only with these, and only the real program can apply them.
+  for (const log of [`${path}-wal`, `${path}-journal`]) {
+    // A log that has been applied is empty, or starts with zeros.
+    if ((await read(log))[0])
+      throw new Error(`${log} has changes that cannot be applied here: ask for a copy made with .backup`);
+  }
+  return read(path);
+}
 
 /** Options start with one dash or two, and may come anywhere. */
 function parseArguments(args: string[], stdin: string): Invocation {
@@ -81,9 +94,13 @@ function refuse(problem: string): never {
 }
 
 function filesIn(fs: IFileSystem, cwd: string): Files {
+  function resolve(path: string): string {
+    if (NOT_A_FILE.test(path)) throw new Error(`${path} is not a file: use the shell's pipes and redirections`);
+    return fs.resolvePath(cwd, path);
+  }
   return {
-    read: (path) => fs.readFile(fs.resolvePath(cwd, path)),
-    write: (path, text) => fs.writeFile(fs.resolvePath(cwd, path), text),
-    append: (path, text) => fs.appendFile(fs.resolvePath(cwd, path), text),
+    read: (path) => fs.readFile(resolve(path)),
+    write: (path, text) => fs.writeFile(resolve(path), text),
+    append: (path, text) => fs.appendFile(resolve(path), text),
   };
 }

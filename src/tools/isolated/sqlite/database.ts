@@ -13,6 +13,8 @@ export interface Table {
 
 /** The two bytes of the header that say whether a database has a write-ahead log. */
 const JOURNAL_MODE_BYTES = [18, 20] as const;
+/** A heap limit would apply to later commands too, and with no journal a transaction could not be rolled back. */
+const IGNORED_PRAGMAS = /^(hard_heap_limit|soft_heap_limit|journal_mode)$/i;
 const NULL: Cell = { text: '', type: 'null' };
 
 let loading: Promise<Sqlite3Static> | undefined;
@@ -42,13 +44,7 @@ export class Database {
         capi.sqlite3_deserialize(this.connection, 'main', wasm.allocFromTypedArray(image), length, length, flags),
       );
     }
-    // Whatever was written to another file would be lost. VACUUM attaches a database with no name.
-    capi.sqlite3_set_authorizer(
-      this.connection,
-      (_data, action, file) =>
-        action === capi.SQLITE_ATTACH && file !== '' && file !== ':memory:' ? capi.SQLITE_DENY : capi.SQLITE_OK,
-      0,
-    );
+    capi.sqlite3_set_authorizer(this.connection, (_data, action, name) => this.authorize(action, name), 0);
     addFunctions(sqlite, this.connection);
   }
 
@@ -91,6 +87,13 @@ export class Database {
     } finally {
       this.connection.close();
     }
+  }
+
+  private authorize(action: number, name: string | 0): 0 | 1 | 2 {
+    const { capi } = this.sqlite;
+    // Whatever was written to another file would be lost. VACUUM attaches a database with no name.
+    if (action === capi.SQLITE_ATTACH && name !== '' && name !== ':memory:') return capi.SQLITE_DENY;
+    return action === capi.SQLITE_PRAGMA && IGNORED_PRAGMAS.test(String(name)) ? capi.SQLITE_IGNORE : capi.SQLITE_OK;
   }
 
   /** Compiles the first statement at an address. There is none if it is empty. */

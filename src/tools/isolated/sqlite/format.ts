@@ -12,7 +12,10 @@ export interface Style {
 
 type Mode = (table: Table, style: Style) => string[];
 
-const list: Mode = (table, style) => linesOf(table, style).map((cells) => cells.join(style.separator ?? '|'));
+const list: Mode = (table, style) =>
+  [...(style.header ? [table.columns] : []), ...textsOf(table, style)].map((cells) =>
+    cells.join(style.separator ?? '|'),
+  );
 
 const bordered: Mode = (table, style) => {
   const { header, rows, rules } = aligned(table, style);
@@ -23,7 +26,12 @@ const bordered: Mode = (table, style) => {
 export const MODES = {
   list,
   tabs: (table, style) => list(table, { ...style, separator: style.separator ?? '\t' }),
-  csv: (table, style) => [Papa.unparse(linesOf(table, style), { delimiter: style.separator ?? ',', newline: '\n' })],
+  csv: ({ columns, rows }, { header, separator: delimiter = ',', nullValue }) => {
+    const records = rows.map((row) => row.map(({ text, type }) => (type === 'null' ? nullValue || null : text)));
+    // Quotes tell empty text from NULL.
+    const quotes = (value: unknown): boolean => value === '';
+    return [Papa.unparse(header ? [columns, ...records] : records, { delimiter, quotes, newline: '\n' })];
+  },
   json: ({ columns, rows }) => {
     const objects = rows.map((row) => row.map((cell, index) => `${JSON.stringify(columns[index])}:${jsonOf(cell)}`));
     return [`[${objects.map((fields) => `{${fields.join(',')}}`).join(',\n')}]`];
@@ -60,10 +68,6 @@ export function formatTable(table: Table, style: Style): string {
 
 function textsOf({ rows }: Table, { nullValue }: Style): string[][] {
   return rows.map((row) => row.map(({ text, type }) => (type === 'null' ? nullValue : text)));
-}
-
-function linesOf(table: Table, style: Style): string[][] {
-  return [...(style.header ? [table.columns] : []), ...textsOf(table, style)];
 }
 
 function jsonOf(cell: Cell): string {

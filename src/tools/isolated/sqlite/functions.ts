@@ -24,18 +24,22 @@ const stdev: Statistic = (values) => {
 const STATISTICS = { median, variance, stdev, stddev: stdev };
 
 export function addFunctions({ capi }: Sqlite3Static, database: Database): void {
-  database.createFunction('regexp', (_context, pattern, text) =>
-    pattern === null || text === null ? null : Number(new RegExp(String(pattern), 'u').test(String(text))),
-  );
+  database.createFunction('regexp', (_context, pattern, text) => {
+    if (pattern === null || text === null) return null;
+    // A number arrives as JavaScript's, which does not tell 5.0 from 5.
+    if (typeof text !== 'string') throw new Error('REGEXP needs text: CAST the value AS TEXT');
+    return Number(new RegExp(String(pattern), 'u').test(text));
+  });
 
   for (const [name, statistic] of Object.entries(STATISTICS)) {
     const groups = new Map<number, number[]>();
     database.createFunction(name, {
       xStep(context: number, value: SqlValue) {
         if (value === null) return;
-        if (typeof value !== 'number') throw new Error(`${name}() needs numbers: clean the column and CAST it`);
+        if (typeof value !== 'number' && typeof value !== 'bigint')
+          throw new Error(`${name}() needs numbers: clean the column and CAST it`);
         const group = capi.sqlite3_aggregate_context(context, 1);
-        if (!groups.get(group)?.push(value)) groups.set(group, [value]);
+        if (!groups.get(group)?.push(Number(value))) groups.set(group, [Number(value)]);
       },
       xFinal(context: number) {
         const group = capi.sqlite3_aggregate_context(context, 0);

@@ -10,6 +10,7 @@ export interface Files {
 }
 
 const COMMANDS = '.mode, .headers, .separator, .nullvalue, .output, .once, .print, .read, .tables, .schema and .quit';
+const STDOUT = new Set(['', 'stdout', '/dev/stdout']);
 const MAX_READ_DEPTH = 25;
 const ESCAPES: Record<string, string> = { t: '\t', n: '\n' };
 
@@ -30,7 +31,7 @@ export class Session {
     if (depth > MAX_READ_DEPTH) throw new Error(`.read is nested more than ${MAX_READ_DEPTH} deep`);
     for (const next of this.database.run(script)) {
       if (typeof next === 'string') await this.runCommand(wordsOf(next), depth);
-      else await this.print(formatTable(next, this.style));
+      else if (next.columns.length) await this.print(formatTable(next, this.style));
       if (this.hasQuit) return;
     }
   }
@@ -65,7 +66,7 @@ export class Session {
         return;
       case '.output':
       case '.once':
-        this.redirect = value && value !== 'stdout' ? { path: value, isOnce: command === '.once' } : undefined;
+        this.redirect = STDOUT.has(value) ? undefined : { path: value, isOnce: command === '.once' };
         if (this.redirect) await this.files.write(value, '');
         return;
       case '.print':
