@@ -33,7 +33,12 @@ async function withDyingClient(services, act) {
 }
 
 /** Back to before the workflow did anything, as the UI's "first workflow task" does. */
-async function reset({ workflowService, options }, workflowId) {
+async function reset(workflows, workflowId) {
+  const { workflowService, options } = workflows;
+  // Local activities run inside the first workflow task, so their effects can show before it has finished.
+  await eventually(async () =>
+    expect((await workflows.getHandle(workflowId).describe()).historyLength).toBeGreaterThan(3),
+  );
   const { namespace } = options;
   const workflowExecution = { workflowId };
   const request = { namespace, workflowExecution, workflowTaskFinishEventId: 4, requestId: unique() };
