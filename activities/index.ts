@@ -1,14 +1,12 @@
 // The activities, and what they all share: loading the run, heartbeats, and handling unexpected errors.
 
 import { ApplicationFailure, Context } from '@temporalio/activity';
-import type { ActiveRun } from '../src/engine/active-run.js';
-import { timeLimitOf } from '../src/engine/admission/wait.js';
 import type { Environment, RunContext } from '../src/engine/environment.js';
 import { cutOff, retryLater, shuttingDown } from '../src/engine/failures.js';
 import { requireGuardOwners } from '../src/engine/guards/host.js';
 import { reportUnexpected } from '../src/engine/held-up.js';
 import { runToolCall } from '../src/engine/tool-call/tool-call.js';
-import type { Activities, Allowance, JournalPosition } from '../src/protocol/control.js';
+import type { Activities, JournalPosition } from '../src/protocol/control.js';
 import { LOCAL_ACT_PREFIX } from '../src/protocol/control.js';
 import { close } from './close.js';
 import { collect } from './collect.js';
@@ -18,6 +16,7 @@ import { notify } from './notify.js';
 import { open } from './open.js';
 import { reachLimit } from './reach-limit.js';
 import { think } from './think.js';
+import { withLocalTimeLimit } from './time-limit.js';
 import { verify } from './verify.js';
 
 type Activity<Input, Output> = (input: Input) => Promise<Output>;
@@ -70,13 +69,14 @@ export function createActivities(
    */
   function withRun<Input, Output>(
     activity: (context: RunContext, input: Input) => Promise<Output>,
+    { isClosing = false } = {},
   ): Activity<Input & JournalPosition, Output & JournalPosition> {
     return withKey(async (_environment, key, input) => {
       const run = await runs.get(key);
       if (input.seq === undefined || run.log.seq < input.seq) await run.log.refresh();
       const context = { environment, run };
       await requireGuardOwners(context);
-      return { ...(await activity(context, inLocalTime(input, run))), seq: run.log.seq };
+      return { ...(await activity(context, withLocalTimeLimit(input, run, isClosing))), seq: run.log.seq };
     });
   }
 
@@ -89,7 +89,7 @@ export function createActivities(
     condense: withRun(condense),
     verify: withRun(verify),
     reachLimit: withRun(reachLimit),
-    close: withRun(close),
+    close: withRun(close, { isClosing: true }),
     finish: withKey(finish),
     notify: withRun(notify),
     // Temporal calls this for any other name: a local `act`, which is named after its tool, or a later release's activity.
@@ -100,18 +100,4 @@ export function createActivities(
       throw retryLater('this worker does not know the activity', UNKNOWN_ACTIVITY_RETRY_MS);
     },
   };
-}
-
-/**
- * Converts the run's time limit from the servers' clock to this machine's, which its timers use, and extends it by any
- * waits that the workflow does not know of yet.
- */
-function inLocalTime<Input extends JournalPosition>(input: Input, run: ActiveRun): Input {
-  const { until, allowance } = input as { until?: number; allowance?: Allowance };
-  const waited = (timeLimitOf(run) ?? 0) - (input.timeLimit ?? run.state.limits?.time ?? 0);
-  const skew = Date.now() - run.clock.now() + Math.max(0, waited);
-  if (until !== undefined) return { ...input, until: until + skew };
-  return allowance?.until === undefined
-    ? input
-    : { ...input, allowance: { ...allowance, until: allowance.until + skew } };
 }

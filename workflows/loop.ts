@@ -2,6 +2,7 @@ import { condition } from '@temporalio/workflow';
 import type { Limit } from '../src/protocol/budget.js';
 import type { Report } from '../src/protocol/control.js';
 import type { StopCode } from '../src/protocol/journal.js';
+import { stopFor } from '../src/protocol/stop.js';
 import type { Run } from './run.js';
 import { takeStep } from './step.js';
 
@@ -15,8 +16,7 @@ export async function loop(run: Run): Promise<LoopEnd> {
   if (run.carried.awaited) await run.calls.resumeWait(run.carried.awaited);
   for (;;) {
     if (run.isHistoryLong) await rollOver(run);
-    if (run.loopGuard.stuck && !run.mailbox.hasUnread)
-      return close(run, { status: 'stuck', reason: run.loopGuard.stuck });
+    if (run.loopGuard.stuck && !run.mailbox.hasUnread) return close(run, stopFor(run.loopGuard.stuck));
 
     const { limits } = run.budget;
     const step = await takeStep(run);
@@ -31,7 +31,7 @@ export async function loop(run: Run): Promise<LoopEnd> {
         // Calls that were already paid for run to their end, and sub-agents return the budget that they did not use.
         if (run.calls.all.length) await run.calls.waitForAll();
         else if (!(await isExtended(run, step.limit, limits[step.limit]))) {
-          return close(run, { status: 'exhausted', reason: step.limit });
+          return close(run, stopFor(step.limit));
         }
         break;
       case 'finished':

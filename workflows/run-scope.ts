@@ -1,6 +1,7 @@
 import { CancellationScope, isCancellation, sleep } from '@temporalio/workflow';
 import { STOP_FAILURE } from '../src/protocol/control.js';
 import type { StopCode } from '../src/protocol/journal.js';
+import { stopFor } from '../src/protocol/stop.js';
 import type { LoopEnd } from './loop.js';
 import { applicationFailureOf } from './run-activity.js';
 
@@ -41,6 +42,6 @@ export class RunScope {
     const failure = applicationFailureOf(error);
     if (failure?.type === STOP_FAILURE) return failure.details?.[0] as StopCode;
     if (!isCancellation(error)) return undefined;
-    return this.isOverdue ? { status: 'exhausted', reason: 'deadline' } : { status: 'cancelled', reason: 'cancelled' };
+    return stopFor(this.isOverdue ? 'deadline' : 'cancelled');
   }
 }

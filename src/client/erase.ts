@@ -2,6 +2,7 @@ import { setTimeout as delay } from 'node:timers/promises';
 import { eraseMemory } from '../memory/erase.js';
 import { PerdureError } from '../protocol/errors.js';
 import type { Scope } from '../protocol/run.js';
+import { stopFor } from '../protocol/stop.js';
 import { eraseBatches } from '../store/batches.js';
 import { DELETE_BATCH, deleteRuns } from '../store/delete.js';
 import { openRunLog } from '../store/journal.js';
@@ -47,5 +48,5 @@ export async function stopAndDelete(services: Services, runs: { key: string; isF
 async function stop(services: Services, key: string): Promise<void> {
   await cancelRun(services, key);
   const log = openRunLog(services.database, key);
-  while (!(await finishRun(services, log, { status: 'cancelled', reason: 'cancelled' }))) await delay(POLL_MS);
+  while (!(await finishRun(services, log, stopFor('cancelled')))) await delay(POLL_MS);
 }

@@ -2,7 +2,8 @@
 
 import { ApplicationFailure } from '@temporalio/activity';
 import { RETRY_FAILURE, STOP_FAILURE } from '../protocol/control.js';
-import type { StopCode } from '../protocol/journal.js';
+import type { Reason } from '../protocol/run.js';
+import { stopFor } from '../protocol/stop.js';
 
 const FIRST_DELAY_MS = 500;
 const LONGEST_DELAY_MS = 30_000;
@@ -25,19 +26,19 @@ export function retryLater(why: string, delayMs: number): ApplicationFailure {
 }
 
 /** Tells the workflow to end the run. */
-export function stopRun(stop: StopCode): ApplicationFailure {
+export function stopRun(reason: Reason): ApplicationFailure {
   return ApplicationFailure.create({
     type: STOP_FAILURE,
-    message: stop.reason,
+    message: reason,
     nonRetryable: true,
-    details: [stop],
+    details: [stopFor(reason)],
     category: 'BENIGN',
   });
 }
 
-/** The run was cancelled, or has ended. In the second case, ending it again returns its result. */
+/** The run was cancelled, is being ended or has ended. In the last two cases it keeps the reason that it has. */
 export function halted(): ApplicationFailure {
-  return stopRun({ status: 'cancelled', reason: 'cancelled' });
+  return stopRun('cancelled');
 }
 
 export function shuttingDown(): ApplicationFailure {

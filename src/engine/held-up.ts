@@ -37,15 +37,13 @@ export async function holdUp(
   if (appended?.outcome !== 'ok') return halted();
   const heldFor = state.held ? clock.now() - state.held.since.getTime() : 0;
   const hasBegun = state.limits !== undefined;
-  return !hasBegun && !isOutage && heldFor > DEPLOY_GRACE_MS
-    ? stopRun({ status: 'failed', reason })
-    : retryLater(reason, RECHECK_MS);
+  return !hasBegun && !isOutage && heldFor > DEPLOY_GRACE_MS ? stopRun(reason) : retryLater(reason, RECHECK_MS);
 }
 
 /** Ends the run as failed. */
 export async function failRun({ log }: ActiveRun, reason: Reason, message: string): Promise<Error> {
   await log.write(() => ({ entries: [heldEntry(`held:${log.seq}`, reason, message)] }));
-  return stopRun({ status: 'failed', reason });
+  return stopRun(reason);
 }
 
 interface FailedTry {
@@ -66,7 +64,7 @@ export async function countFailedTry(database: Queryable, key: string, failed: F
     const { written } = await append(database, key, { entries: [heldEntry(`${id}:${tries}`, reason, message)] });
     if (written && tries < maxTries) return retryLater(reason, backoff(tries));
   }
-  return stopRun({ status: 'failed', reason });
+  return stopRun(reason);
 }
 
 const MAX_TRIES_AFTER_ERROR = 5;

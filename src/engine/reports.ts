@@ -9,6 +9,7 @@ import type { CallDone, LoopSettings, Report, ScheduledCall, StepResult } from '
 import { stepOf } from '../protocol/ids.js';
 import { offeredTools } from '../protocol/journal.js';
 import type { PlanStep, Reason, RunResult } from '../protocol/run.js';
+import { stopFor } from '../protocol/stop.js';
 import type { ActiveRun } from './active-run.js';
 import { requireDeployedAgent } from './agents.js';
 import type { Environment, RunContext } from './environment.js';
@@ -55,7 +56,7 @@ export function stepResult(run: ActiveRun, result: OmitFromEach<StepResult, 'tal
 }
 
 export function failedStep(run: ActiveRun, reason: Reason): StepResult {
-  return stepResult(run, { kind: 'stopped', stop: { status: 'failed', reason } });
+  return stepResult(run, { kind: 'stopped', stop: stopFor(reason) });
 }
 
 export function finishedStep({ environment, run }: RunContext, result: RunResult): StepResult {

@@ -18,6 +18,7 @@ import { callIdOf } from './calls.js';
 import type { InputEntry } from './inputs.js';
 import { StoredInputs } from './inputs.js';
 import { LimitWaits } from './limit-waits.js';
+import { WorkingTime } from './working-time.js';
 
 export interface CallState extends RequestedCall {
   /** What the model had been told when it asked. A handoff in the same step does not change it. */
@@ -94,6 +95,7 @@ export class RunState {
   refusedAnswers: string[] = [];
   held: { reason: Reason; message: string; since: Date } | undefined;
   readonly limitWaits = new LimitWaits();
+  workingTime = new WorkingTime();
   /** A 0.1.0 worker has journaled text for a model call that has not ended. */
   streamed = false;
   /** The `seq` of the last message or result: something that the model must read before it may answer. */
@@ -139,6 +141,7 @@ export class RunState {
     this.applyToRun(entry);
     this.applyToModelCalls(entry);
     this.applyToToolCalls(entry);
+    if (this.limits) this.workingTime.apply(entry);
     if (this.limitWaits.apply(entry, this.openCalls) && entry.type !== 'model.failed') this.held = undefined;
     const rewritten = this.inputs.apply(entry);
     if (rewritten) this.applyRewrite(rewritten);
@@ -166,6 +169,7 @@ export class RunState {
         Object.assign(this, { forked: true, usage: NO_USAGE, limits: undefined, refusedAnswers: [], lastText: '' });
         this.firstStep = body.step + 1;
         this.span = undefined;
+        this.workingTime = new WorkingTime();
         break;
       case 'agent.started':
         this.setup = body;

@@ -5,6 +5,7 @@ import { describeError, isPerdureError } from '../protocol/errors.js';
 import { childOf } from '../protocol/ids.js';
 import { type NewEntry, names, type StopCode } from '../protocol/journal.js';
 import type { RunResult } from '../protocol/run.js';
+import { stopFor } from '../protocol/stop.js';
 import { readGuardedStages } from '../store/agents.js';
 import { hasLiveClaim } from '../store/claims.js';
 import { append, openRunLog, readUncheckedInputs } from '../store/journal.js';
@@ -32,8 +33,8 @@ export async function finishRun(services: Services, log: RunLog, asked: StopCode
   const { database } = services;
   await haltRun(database, log.key, asked.reason);
   const [run, isWorking] = await Promise.all([readRunControl(database, log.key), hasLiveClaim(database, log.key)]);
-  // A terminated workflow's local activities keep running, and mistake the halt for a cancel.
-  const stop = asked.reason === 'cancelled' && run?.reason === 'terminated' ? { ...asked, reason: run.reason } : asked;
+  // Any halt looks like a cancel to those who find it, such as the next worker after a crash. The row has its reason.
+  const stop = asked.reason === 'cancelled' && run?.reason ? stopFor(run.reason) : asked;
   try {
     return await finishFromJournal(services, log, { stop, isWorking });
   } catch (error) {
@@ -42,7 +43,7 @@ export async function finishRun(services: Services, log: RunLog, asked: StopCode
   }
 }
 
-const CANCELLED: StopCode = { status: 'cancelled', reason: 'cancelled' };
+const CANCELLED: StopCode = stopFor('cancelled');
 
 /** The last resort, for a run whose journal cannot be read. No content of a run may prevent it from ending. */
 async function finishFromRow(

@@ -1,7 +1,9 @@
 // Starting a run: its row first, and then its workflow.
+
 import { assertKeyFits, type CheckedStart } from '../journal/request.js';
 import { messageOf, PerdureError } from '../protocol/errors.js';
 import { keyOf } from '../protocol/ids.js';
+import { stopFor } from '../protocol/stop.js';
 import { admitRun, type Creation, discardRun } from '../store/create-run.js';
 import { append, openRunLog } from '../store/journal.js';
 import { type RunControl, readRunControl } from '../store/run-control.js';
@@ -87,5 +89,5 @@ export async function failStart(services: Services, key: string, { message }: Er
   await append(services.database, key, {
     entries: [{ type: 'run.held', name: 'held:start', body: { reason, message } }],
   });
-  await finishRun(services, openRunLog(services.database, key), { status: 'failed', reason });
+  await finishRun(services, openRunLog(services.database, key), stopFor(reason));
 }

@@ -1,6 +1,8 @@
 import { setTimeout as delay } from 'node:timers/promises';
 import { connect } from 'perdure';
 import { expect } from 'vitest';
+import { haltRun } from '../../src/store/run-control.js';
+import { openServices } from '../../src/temporal/services.js';
 import { unique } from '../support/harness.js';
 import { callsOf, expectAnswer, play, reached, statusesOf, visitsOf, waitingItem } from './support/stage.js';
 import { call, makes, says, uses } from './support/world.js';
@@ -67,6 +69,23 @@ play('when the worker is killed', killing(1), {
     await after.run(id).approve('1.1');
     await expectAnswer(after.run(id)).finally(() => after.close());
     expect(refund.visits).toHaveLength(1);
+  },
+
+  async 'a run that was being ended keeps its status and reason'({ start, next, services }) {
+    const stops = [
+      { status: 'failed', reason: 'blocked' },
+      { status: 'exhausted', reason: 'quota' },
+      { status: 'stuck', reason: 'repeated_call' },
+    ];
+    const answers = stops.map(() => says('Never read.').held());
+    const runs = await Promise.all(answers.map((answer) => start([answer])));
+    await Promise.all(answers.map((answer) => reached(answer)));
+    // Ending a run takes two writes. This is the first, and all that a worker which dies between them leaves.
+    const { database, close } = await openServices(services, {});
+    await Promise.all(runs.map(({ id }, index) => haltRun(database, id, stops[index].reason))).finally(close);
+    await next();
+
+    expect(await Promise.all(runs.map((run) => run.result()))).toMatchObject(stops);
   },
 
   async 'guarantee 8: a message sent while no worker has the run is read'({ start, next }) {
@@ -265,6 +284,24 @@ play('when the worker is killed with little time left', killing(1, { downMs: 11_
 
     expect(await run.result()).toMatchObject({ status: 'exhausted', reason: 'time', partial: 'So far, two calls.' });
     expect(await firstEvent(run, 'text.delta')).toMatchObject({ step: 3 });
+  },
+
+  async 'its time is not reset by a kill in its very first step'({ start, next }) {
+    const first = says('Never read.', 'Nothing yet.').held();
+    const run = await start([first], { budget: { time: '11s' } });
+    await reached(first);
+    await next();
+
+    expect(await run.result()).toMatchObject({ status: 'exhausted', reason: 'time', partial: 'Nothing yet.' });
+  },
+
+  async 'a run that waits meanwhile keeps its time'({ start, next }) {
+    const run = await start([makes(call('refund')), says('Done.')], { budget: { time: '11s' } });
+    await waitingItem(run);
+    await next();
+
+    await run.approve('1.1');
+    await expectAnswer(run);
   },
 });
 

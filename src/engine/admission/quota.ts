@@ -39,7 +39,7 @@ export async function refuseForQuota(
     entries: [{ type: 'run.held', name: `held:${run.log.seq}`, body: { reason: 'quota', message } }],
     claim: applicant.claim.change('drop'),
   }));
-  return stopRun({ status: 'exhausted', reason: 'quota' });
+  return stopRun('quota');
 }
 
 /** A tenant may read this, so it gives no figures of the quota that all tenants share. */

@@ -98,7 +98,7 @@ export async function writeOnceResolutionIsChecked(
 async function checkAll(context: InputContext, log: RunLog): Promise<void> {
   for (;;) {
     const { request, inputs } = log.state;
-    if (request.erased) throw stopRun({ status: 'failed', reason: 'blocked' });
+    if (request.erased) throw stopRun('blocked');
     await requireGuardOwners(context);
     const next = nextUnchecked(context, inputs);
     if (!next) return;

@@ -13,6 +13,7 @@ import type { Bodies, NewEntry, RequestedCall, StopCode } from '../../protocol/j
 import { names } from '../../protocol/journal.js';
 import type { ModelCall } from '../../protocol/model.js';
 import { parseJson } from '../../protocol/parse-json.js';
+import { stopFor } from '../../protocol/stop.js';
 import type { ActiveRun } from '../active-run.js';
 import { unwrapCall } from '../lazy-tools/lazy-tools.js';
 import { isGivingUp } from './give-up-marker.js';
@@ -72,12 +73,12 @@ export async function recordStep(
   const starts = await start(body.calls);
 
   return () => {
-    if (reply.isBlocked) return [stepEntry({ stop: { status: 'failed', reason: 'blocked' } })];
+    if (reply.isBlocked) return [stepEntry({ stop: stopFor('blocked') })];
     if (meaning.kind === 'calls' || meaning.kind === 'paused' || !hadAllInput(state, sent.saw))
       return [stepEntry(), ...starts];
     if (meaning.kind === 'stop') return [stepEntry({ stop: meaning.stop })];
     if (meaning.kind === 'invalid') {
-      const stop = isLastTry(state, step) ? ({ status: 'failed', reason: 'malformed_reply' } as const) : undefined;
+      const stop = isLastTry(state, step) ? stopFor('malformed_reply') : undefined;
       return [stepEntry({ stop }), checkedEntry(step, { feedback: meaning.feedback, byVerify: false })];
     }
     if (agent.verify) return [stepEntry({ proposed: true })];
@@ -86,18 +87,18 @@ export async function recordStep(
 }
 
 async function meaningOf(agent: Agent, { finish, text, calls, cappedBy }: Reply, mayGiveUp: boolean): Promise<Meaning> {
-  const gaveUp = { status: 'gave_up', reason: 'insufficient_data' } as const;
-  if (finish === 'length' && cappedBy) return { kind: 'stop', stop: { status: 'exhausted', reason: cappedBy } };
+  const gaveUp = stopFor('insufficient_data');
+  if (finish === 'length' && cappedBy) return { kind: 'stop', stop: stopFor(cappedBy) };
   if (finish === 'paused') return calls.length ? { kind: 'calls' } : { kind: 'paused' };
   if (finish !== 'stop') {
-    return { kind: 'stop', stop: { status: 'failed', reason: finish === 'length' ? 'cut_off' : 'refusal' } };
+    return { kind: 'stop', stop: stopFor(finish === 'length' ? 'cut_off' : 'refusal') };
   }
   if (mayGiveUp && calls.length === 1 && calls[0]?.name === BUILT_IN.giveUp) {
     const { missing = '' } = Object(parseArguments(calls[0].arguments));
     return { kind: 'stop', stop: gaveUp, text: [text, missing].filter(Boolean).join('\n') };
   }
   if (calls.length) return { kind: 'calls' };
-  if (!text.trim()) return { kind: 'stop', stop: { status: 'failed', reason: 'empty_reply' } };
+  if (!text.trim()) return { kind: 'stop', stop: stopFor('empty_reply') };
   if (mayGiveUp && isGivingUp(text)) return { kind: 'stop', stop: gaveUp };
   return parseAnswer(agent, text);
 }
