@@ -10,7 +10,7 @@ export function wholeNumber(text: string): number {
   return Number(text);
 }
 
-export function positiveNumber(text: string): number {
+export function positiveInteger(text: string): number {
   if (!wholeNumber(text)) throw new InvalidArgumentError('Expected 1 or more.');
   return Number(text);
 }

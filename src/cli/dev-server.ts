@@ -5,6 +5,7 @@ import { connect } from '../client/index.js';
 import { RIGHTS } from '../client/keys.js';
 import type { Services } from '../embedded/index.js';
 import { digest } from '../journal/json.js';
+import { DATA_FOLDER } from '../protocol/data-folder.js';
 import { isPerdureError } from '../protocol/errors.js';
 import { type Caller, startServer } from '../server/index.js';
 import type { Reload } from '../server/options.js';
@@ -24,7 +25,7 @@ export interface DevServer {
   close(): Promise<void>;
 }
 
-const TOKEN_FILE = join('.perdure', 'console', 'token');
+const TOKEN_FILE = join(DATA_FOLDER, 'console', 'token');
 /** Room for a few photos in a chat message. */
 const BODY_BYTES = 32 * 2 ** 20;
 

@@ -2,7 +2,7 @@
 // Declares the commands. Each one's code is imported only when it runs, which keeps --help instant.
 import { createRequire } from 'node:module';
 import { Command, Option } from 'commander';
-import { dollars, json, positiveNumber, repeated, share, wholeNumber } from './arguments.js';
+import { dollars, json, positiveInteger, repeated, share, wholeNumber } from './arguments.js';
 import { loadDotenv } from './dotenv.js';
 import { exit, reportError } from './exit.js';
 import { stderr } from './terminal.js';
@@ -79,7 +79,7 @@ withStartOptions(
       ]),
     )
     .option('--max-cost <usd>', 'the most that the whole batch may cost, in USD', dollars)
-    .option('--concurrency <count>', 'how many runs execute at once (default: 100)', positiveNumber)
+    .option('--concurrency <count>', 'how many runs execute at once (default: 100)', positiveInteger)
     .option('--retry-failed', 'retry the items that failed, from their last step')
     .option('--keep-results', 'resume even though the agent has changed since some items completed')
     .option(
@@ -123,9 +123,9 @@ withStartOptions(
     .option('--rubric <text>', 'tell the judge model what a correct answer is')
     .option('--threshold <share>', 'the lowest score that passes (default: 0.5)', share)
     .option('--charset <name>', 'the encoding of the cases, such as windows-1252 (default: UTF-8)')
-    .option('--trials <count>', 'how many times to run each case (default: 1)', positiveNumber)
+    .option('--trials <count>', 'how many times to run each case (default: 1)', positiveInteger)
     .option('--limit <count>', 'use only this many cases, from the start', wholeNumber)
-    .option('--concurrency <count>', 'how many runs execute at once (default: 8)', positiveNumber)
+    .option('--concurrency <count>', 'how many runs execute at once (default: 8)', positiveInteger)
     .option('--max-cost <usd>', 'the most that the whole eval may cost, in USD, including the judge', dollars)
     .option('--live', 'allow real side effects from tools, hooks and memory')
     .option('--fresh', 'start over instead of resuming')
@@ -251,7 +251,7 @@ program
   .command('worker')
   .argument('<file>', AGENTS_FILE)
   .description('run a worker that connects to DATABASE_URL and TEMPORAL_ADDRESS')
-  .option('--concurrency <count>', 'the most model calls and tool calls at once (default: 1000)', positiveNumber)
+  .option('--concurrency <count>', 'the most model calls and tool calls at once (default: 1000)', positiveInteger)
   .option(
     '--cached-workflows <count>',
     "how many runs' workflows stay in memory (default: 400, or more with local agents)",

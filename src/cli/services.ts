@@ -1,6 +1,7 @@
 import { existsSync } from 'node:fs';
 import type { Client } from '../client/index.js';
 import { type Services, startServices } from '../embedded/index.js';
+import { DATA_FOLDER } from '../protocol/data-folder.js';
 import type { ConnectOptions } from '../temporal/services.js';
 import { stderr } from './terminal.js';
 
@@ -29,5 +30,5 @@ export async function withClient<Result>(work: (client: Client) => Promise<Resul
     const client = await (await loading).connect(options);
     return work(client).finally(() => client.close());
   };
-  return existsSync('.perdure') ? withServices((services) => use(optionsFor(services))) : use();
+  return existsSync(DATA_FOLDER) ? withServices((services) => use(optionsFor(services))) : use();
 }

@@ -108,6 +108,7 @@ function tupleOf(row: string[], columns: Column[]): string {
   return `(${cells.map((cell) => (cell ? quote(cell, "'") : 'NULL')).join(',')})`;
 }
 
-function quote(text: string, mark: '"' | "'"): string {
+/** An SQL name or string. */
+export function quote(text: string, mark: '"' | "'"): string {
   return mark + text.replaceAll(mark, mark + mark) + mark;
 }

@@ -4,6 +4,7 @@ import { mkdirSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { createServer, type Socket } from 'node:net';
 import { join } from 'node:path';
 import { createInterface } from 'node:readline';
+import { SERVICES_FILE } from '../protocol/data-folder.js';
 import { messageOf } from '../protocol/errors.js';
 import {
   HOST_SOCKET,
@@ -23,7 +24,7 @@ interface Service {
 const FIRST_CLIENT_TIMEOUT_MS = 5000;
 
 const { folder, socketFolder, wanted, throwaway }: HostOptions = JSON.parse(process.argv[2] as string);
-const servicesFile = join(folder, 'services.json');
+const servicesFile = join(folder, SERVICES_FILE);
 const clients = new Set<Socket>();
 const services = new Map<keyof ServiceSelection, Promise<Service>>();
 const published: ServiceAddresses = {};

@@ -1,6 +1,7 @@
 import { mkdtempSync } from 'node:fs';
 import { tmpdir } from 'node:os';
 import { join, resolve } from 'node:path';
+import { DATA_FOLDER } from '../protocol/data-folder.js';
 import { connectToHost, type ServicesHandle } from './host-client.js';
 import type { ServiceSelection } from './messages.js';
 
@@ -34,7 +35,7 @@ export interface Services {
  * Starts an embedded Postgres unless `DATABASE_URL` is set, and an embedded Temporal unless `TEMPORAL_ADDRESS` is set.
  * Processes that use the same folder share them. For development only.
  */
-export async function startServices({ folder = '.perdure', onNotice }: ServicesOptions = {}): Promise<Services> {
+export async function startServices({ folder = DATA_FOLDER, onNotice }: ServicesOptions = {}): Promise<Services> {
   const { DATABASE_URL, TEMPORAL_ADDRESS } = process.env;
   const wanted = { postgres: !DATABASE_URL, temporal: !TEMPORAL_ADDRESS };
   const handle = await connectToHost({ folder: resolve(folder), wanted, throwaway: false, onNotice });

@@ -4,6 +4,7 @@ import { type Agent, agentOption } from '../agent/agent.js';
 import { modelOption } from '../agent/model.js';
 import type { Run } from '../client/run.js';
 import type { Json } from '../protocol/content.js';
+import { DATA_FOLDER } from '../protocol/data-folder.js';
 import type { Model } from '../protocol/model.js';
 import { budgetOption, functionOption, labelOption, parseOptions } from '../protocol/options.js';
 import type { Episode, Pending, StartOptions } from '../protocol/run.js';
@@ -108,7 +109,7 @@ const evalOptions = serviceOptions.pick({ databaseUrl: true, temporal: true }).e
   stubs: stubsOption.prefault({}),
   live: z.boolean().default(false),
   fresh: z.boolean().default(false),
-  folder: z.string().min(1).default('.perdure'),
+  folder: z.string().min(1).default(DATA_FOLDER),
   tenant: labelOption.optional(),
   user: labelOption.optional(),
   permissions: z.array(z.string()).optional(),

@@ -10,6 +10,7 @@ import {
 } from '@temporalio/client';
 import { z } from 'zod';
 import { DEFAULT_TASK_QUEUE } from '../protocol/control.js';
+import { DATA_FOLDER, SERVICES_FILE } from '../protocol/data-folder.js';
 import { messageOf, PerdureError } from '../protocol/errors.js';
 import { type Database, openDatabase } from '../store/database.js';
 import { readTemporalEnvironment } from './environment.js';
@@ -156,7 +157,7 @@ function notConfigured(service: string, variable: string): PerdureError {
 /** The embedded services that a live process is running in this folder. */
 export async function findEmbeddedServices(): Promise<OpenOptions['fallback']> {
   try {
-    const found = JSON.parse(await readFile('.perdure/services.json', 'utf8'));
+    const found = JSON.parse(await readFile(`${DATA_FOLDER}/${SERVICES_FILE}`, 'utf8'));
     process.kill(found.pid, 0);
     return found;
   } catch {

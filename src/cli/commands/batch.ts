@@ -5,6 +5,7 @@ import { positionOfRun, startBatch } from '../../client/batch.js';
 import { Client } from '../../client/client.js';
 import type { ItemState } from '../../client/index.js';
 import { digest } from '../../journal/json.js';
+import { DATA_FOLDER } from '../../protocol/data-folder.js';
 import { messageOf, PerdureError } from '../../protocol/errors.js';
 import { formatUsageCost } from '../../protocol/usage.js';
 import { loadAgents, pickAgent } from '../agents-file.js';
@@ -46,8 +47,8 @@ export async function batch(file: string, itemsPath: string, flags: BatchFlags):
     return position === undefined ? undefined : `Item ${ids[position - 1]}`;
   };
 
-  if (!process.env.DATABASE_URL && !existsSync('.perdure')) {
-    stderr.line(`Creating a database in ${resolve('.perdure')}. To resume, run the command from this same directory.`);
+  if (!process.env.DATABASE_URL && !existsSync(DATA_FOLDER)) {
+    stderr.line(`Creating a database in ${resolve(DATA_FOLDER)}. To resume, run the command from this same directory.`);
   }
   await withPrivateWorker({ agents: [agent], taskQueue: series, nameOfRun, prepare }, async (client, plan) => {
     const signal = interruptSignal();

@@ -8,6 +8,7 @@ import type { EvalOptions } from '../../evals/options.js';
 import { renderReport } from '../../evals/report/report.js';
 import type { EvalResult } from '../../evals/result.js';
 import { excerpt } from '../../protocol/content.js';
+import { DATA_FOLDER } from '../../protocol/data-folder.js';
 import { messageOf, PerdureError } from '../../protocol/errors.js';
 import { formatCost } from '../../protocol/usage.js';
 import { importFile, loadAgents, pickAgent } from '../agents-file.js';
@@ -29,7 +30,7 @@ interface EvalFlags extends StartFlags, Pick<EvalOptions, ForwardedOption> {
   minPass?: number;
 }
 
-const FOLDER = join('.perdure', 'evals');
+const FOLDER = join(DATA_FOLDER, 'evals');
 const MAX_LISTED = 10;
 
 export async function runEval(file: string, cases: string, flags: EvalFlags): Promise<void> {

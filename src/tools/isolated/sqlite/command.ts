@@ -12,7 +12,7 @@ import pLimit from 'p-limit';
 import { messageOf } from '../../../protocol/errors.js';
 import { openDatabase } from './database.js';
 import { isMode, MODES, type Style } from './format.js';
-import { type Files, Session } from './session.js';
+import { type Files, Interpreter } from './interpreter.js';
 
 interface Invocation {
   style: Style;
@@ -31,21 +31,21 @@ const oneAtATime = pLimit(1);
 
 export const sqlite3: CustomCommand = defineCommand('sqlite3', (args, { fs, cwd, stdin }) =>
   oneAtATime(async (): Promise<ExecResult> => {
-    let session: Session | undefined;
+    let interpreter: Interpreter | undefined;
     try {
       const { style, file, scripts } = parseArguments(args, decodeBytesToUtf8(stdin));
       const path = file && fs.resolvePath(cwd, file);
       const database = await openDatabase(path ? await readDatabase(fs, path) : new Uint8Array());
-      session = new Session(database, filesIn(fs, cwd), style);
+      interpreter = new Interpreter(database, filesIn(fs, cwd), style);
       try {
-        for (const script of scripts) await session.run(script);
+        for (const script of scripts) await interpreter.run(script);
       } finally {
         const changed = database.close();
         if (path && changed) await fs.writeFile(path, changed);
       }
-      return { ...textOutput(session.stdout), stderr: '', exitCode: 0 };
+      return { ...textOutput(interpreter.stdout), stderr: '', exitCode: 0 };
     } catch (error) {
-      return { ...textOutput(session?.stdout ?? ''), stderr: `sqlite3: ${messageOf(error)}\n`, exitCode: 1 };
+      return { ...textOutput(interpreter?.stdout ?? ''), stderr: `sqlite3: ${messageOf(error)}\n`, exitCode: 1 };
     }
   }),
 );

@@ -130,12 +130,13 @@ export class Database {
     const { capi, wasm } = this.sqlite;
     const type = capi.sqlite3_column_type(statement, index);
     if (type === capi.SQLITE_NULL) return NULL;
-    const value = capi.sqlite3_column_double(statement, index);
+    // Reading the text may convert the value, so the number is read first.
+    const value = type === capi.SQLITE_FLOAT ? capi.sqlite3_column_double(statement, index) : undefined;
     const start = capi.sqlite3_column_blob(statement, index);
     const bytes = Buffer.from(wasm.heap8u().subarray(start, start + capi.sqlite3_column_bytes(statement, index)));
     if (!isUtf8(bytes)) throw new Error('a value is not text: select hex() of it');
     const text = bytes.toString();
-    if (type === capi.SQLITE_FLOAT) return { text, type: 'float', value };
+    if (value !== undefined) return { text, type: 'float', value };
     return { text, type: type === capi.SQLITE_INTEGER ? 'integer' : 'text' };
   }
 

@@ -1,5 +1,5 @@
 // One invocation of the sqlite3 command: its settings, its dot-commands and where its output goes.
-import { CSV_USAGE } from '../../../documents/csv-to-sql.js';
+import { CSV_USAGE, quote } from '../../../documents/csv-to-sql.js';
 import type { Database } from './database.js';
 import { formatTable, isMode, MODES, type Style } from './format.js';
 
@@ -14,7 +14,7 @@ const STDOUT = new Set(['', 'stdout', '/dev/stdout']);
 const MAX_READ_DEPTH = 25;
 const ESCAPES: Record<string, string> = { t: '\t', n: '\n' };
 
-export class Session {
+export class Interpreter {
   stdout = '';
   private redirect: { path: string; isOnce: boolean } | undefined;
   private hasQuit = false;
@@ -89,8 +89,8 @@ export class Session {
   }
 
   private async printSchema(column: string, clauses: string, table: string): Promise<void> {
-    const pattern = (table || '%').replaceAll("'", "''");
-    const sql = `select ${column} from sqlite_master where tbl_name like '${pattern}' and ${clauses}`;
+    const pattern = quote(table || '%', "'");
+    const sql = `select ${column} from sqlite_master where tbl_name like ${pattern} and ${clauses}`;
     for (const result of this.database.run(sql)) {
       if (typeof result !== 'string') await this.print(formatTable(result, { mode: 'list', nullValue: '' }));
     }
