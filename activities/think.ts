@@ -31,7 +31,9 @@ export async function think(context: RunContext, input: ThinkInput): Promise<Ste
     if (state.result) return finishedStep(context, state.result);
   }
 
-  const { stop, calls, proposed, lastReadMessage: heard } = state.steps.get(input.step) as StepState;
+  const { stop, calls, proposed, lastReadMessage: heard, isBudgetExtended } = state.steps.get(input.step) as StepState;
+  // A workflow that repeats this step after a crash or a reset must not ask again for budget that was given meanwhile.
+  if (stop?.status === 'exhausted' && isBudgetExtended) return stepResult(run, { kind: 'replied', heard });
   if (stop) return stepResult(run, { kind: 'stopped', stop });
   if (!calls.length) return stepResult(run, { kind: proposed ? 'proposed' : 'replied', heard });
   const scheduled = await scheduledCallsOf(context, agent, calls);

@@ -52,6 +52,8 @@ export interface StepState extends Pick<Bodies['step.finished'], 'saw' | 'propos
   /** The `seq` of the last message that the model had read by this step. */
   lastReadMessage?: number;
   checked?: Bodies['answer.checked'];
+  /** The budget was extended after this step, and before the next. */
+  isBudgetExtended?: boolean;
 }
 
 export interface JobState {
@@ -141,7 +143,7 @@ export class RunState {
     this.applyToRun(entry);
     this.applyToModelCalls(entry);
     this.applyToToolCalls(entry);
-    if (this.limits) this.workingTime.apply(entry);
+    if (this.limits) this.workingTime.apply(entry, this.callOf(entry));
     if (this.limitWaits.apply(entry, this.openCalls) && entry.type !== 'model.failed') this.held = undefined;
     const rewritten = this.inputs.apply(entry);
     if (rewritten) this.applyRewrite(rewritten);
@@ -179,10 +181,13 @@ export class RunState {
         this.limits ??= limitsOf(this.request, body, this.extensions);
         this.held = undefined;
         break;
-      case 'budget.extended':
+      case 'budget.extended': {
         this.extensions.push(body.extra);
         this.limits &&= extendLimits(this.limits, body.extra);
+        const last = this.steps.get(this.lastStep);
+        if (last) last.isBudgetExtended = true;
         break;
+      }
       case 'run.held':
         this.held = { ...body, since: at };
         if (body.claim) this.crashes.set(body.claim, (this.crashes.get(body.claim) ?? 0) + 1);
@@ -291,9 +296,13 @@ export class RunState {
     this.unread = this.unread.filter(({ seq }) => seq > body.saw);
   }
 
+  private callOf(entry: Entry): CallState | undefined {
+    return this.calls.get(callIdOf(entry) ?? '');
+  }
+
   private applyToToolCalls(entry: Entry): void {
     const { type, body, name, seq, at } = entry;
-    const call = this.calls.get(callIdOf(entry) ?? '');
+    const call = this.callOf(entry);
     if (!call) return;
     call.revision++;
     switch (type) {

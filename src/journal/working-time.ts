@@ -1,5 +1,5 @@
 import type { Entry, EntryType } from '../protocol/journal.js';
-import { callIdOf } from './calls.js';
+import type { CallState } from './run-state.js';
 
 /** Only a worker that has the run writes these. */
 const SHOWS_WORK = new Set<EntryType>([
@@ -18,23 +18,23 @@ export class WorkingTime {
   private workedMs = 0;
   private runningSince: number | undefined;
   /** The open calls that have begun to wait, or have a sub-agent. The workflow's clock may be stopped while there is one. */
-  private readonly idleCalls = new Set<string>();
+  private readonly idleCalls = new Set<CallState>();
+  private awaitsBudget = false;
 
   at(now: number): number {
     return this.workedMs + Math.max(0, now - (this.runningSince ?? now));
   }
 
-  apply(entry: Entry): void {
-    const { type, body } = entry;
-    const at = entry.at.getTime();
-    if (type === 'run.waiting' || (type === 'call.started' && body.child)) {
-      this.workedMs = this.at(at);
+  /** `call` is the run's own call that the entry is about, if any. */
+  apply({ type, body, at }: Entry, call: CallState | undefined): void {
+    if (type === 'run.waiting' && body.pending.kind === 'budget') this.awaitsBudget = true;
+    else if (type === 'budget.extended') this.awaitsBudget = false;
+    else if (call?.result) this.idleCalls.delete(call);
+    else if (call?.waitCount || call?.started?.child) this.idleCalls.add(call);
+
+    if (this.awaitsBudget || this.idleCalls.size) {
+      this.workedMs = this.at(at.getTime());
       this.runningSince = undefined;
-      const isForBudget = type === 'run.waiting' && body.pending.kind === 'budget';
-      if (!isForBudget) this.idleCalls.add(callIdOf(entry) as string);
-      return;
-    }
-    if (type === 'call.finished') this.idleCalls.delete(body.id);
-    if (SHOWS_WORK.has(type) && !this.idleCalls.size) this.runningSince ??= at;
+    } else if (SHOWS_WORK.has(type)) this.runningSince ??= at.getTime();
   }
 }

@@ -33,8 +33,8 @@ export async function finishRun(services: Services, log: RunLog, asked: StopCode
   const { database } = services;
   await haltRun(database, log.key, asked.reason);
   const [run, isWorking] = await Promise.all([readRunControl(database, log.key), hasLiveClaim(database, log.key)]);
-  // Any halt looks like a cancel to those who find it, such as the next worker after a crash. The row has its reason.
-  const stop = asked.reason === 'cancelled' && run?.reason ? stopFor(run.reason) : asked;
+  // The first reason stands. Whoever finds the run halted, such as the next worker after a crash, takes it for a cancel.
+  const stop = run?.reason && run.reason !== asked.reason ? stopFor(run.reason) : asked;
   try {
     return await finishFromJournal(services, log, { stop, isWorking });
   } catch (error) {

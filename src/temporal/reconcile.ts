@@ -48,12 +48,14 @@ async function repeatRequests(
 
 async function endRun(
   services: Services,
-  { key, isHalted }: RunControl,
+  { key, isHalted, reason }: RunControl,
   how: Extract<FoundWorkflow, { kind: 'closed' }>['how'],
 ): Promise<void> {
+  // A halt for `terminated` is left by an earlier try at this.
+  const wasCancelled = isHalted && reason !== 'terminated';
   const stop: StopCode = {
-    status: isHalted || how !== 'other' ? 'cancelled' : 'failed',
-    reason: isHalted && how !== 'terminated' ? 'cancelled' : 'terminated',
+    status: wasCancelled || how !== 'other' ? 'cancelled' : 'failed',
+    reason: wasCancelled && how !== 'terminated' ? 'cancelled' : 'terminated',
   };
   await finishRun(services, openRunLog(services.database, key), stop);
 }

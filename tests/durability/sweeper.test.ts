@@ -122,6 +122,18 @@ play('when a workflow is reset', oneWorker, {
     expect(visitsOf(write, inFlight, ...steps)).toEqual([1, 1, 1, 1, 1]);
   },
 
+  async 'a run does not ask again for budget that it was given'({ start, workflows }) {
+    const steps = [says({ text: 'It was', finish: 'length' }), makes(call('read')).held(), says('Done.')];
+    const run = await start(steps, { agent: 'pauser', budget: { tokens: 6000 } });
+    await waitingItem(run);
+    await run.extend({ tokens: 100_000 });
+    await reached(steps[1]);
+    await reset(workflows, run.id);
+    steps[1].release();
+
+    await hasStatus(run, 'completed');
+  },
+
   async 'guarantee 2: a sub-agent in flight carries on'(stage) {
     const [write, refund] = [call('write'), call('refund')];
     const { run } = await startWithChild(stage, [makes(write), makes(refund), says('Helped.')]);

@@ -7,6 +7,8 @@ const asks = (...ids) => ['step.finished', { text: '', calls: ids.map((id) => ({
 const starts = (id, more) => ['call.started', { id, effect: 'read', ...more }];
 const finishes = (id) => ['call.finished', { id, status: 'ok', output: '' }];
 const waits = (id, kind = 'approval') => ['run.waiting', { pending: { id, kind } }];
+const pauses = waits('budget-1', 'budget');
+const isExtended = ['budget.extended', { extra: { steps: 1 } }];
 const isSettled = (id) => ['pending.settled', { id, outcome: 'approved' }];
 
 /** The working time at 100, given the entries by when they were written. */
@@ -30,7 +32,13 @@ test.each([
     11,
   ],
   ['a sub-agent', { 10: begins, 20: asks('1.1'), 21: starts('1.1', { child: 'helper' }), 90: finishes('1.1') }, 21],
-  ['a wait for more budget', { 10: begins, 20: waits('budget.1', 'budget'), 70: asks() }, 40],
+  [
+    'a sub-agent that waits',
+    { 10: begins, 20: asks('1.1'), 21: starts('1.1', { child: 'helper' }), 30: waits('1.1~1.1'), 90: finishes('1.1') },
+    21,
+  ],
+  ['a wait for more budget', { 10: begins, 20: pauses, 60: isExtended, 70: asks() }, 40],
+  ["a guard's model call during that wait", { 10: begins, 20: pauses, 30: ['model.started', { job: 'guard' }] }, 10],
   ['a fork', { 10: begins, 20: asks(), 60: ['run.forked', { step: 1 }], 95: begins }, 5],
 ])('the working time of %s', (_, timeline, expected) => {
   expect(workedBy100(timeline)).toBe(expected);
