@@ -1,6 +1,11 @@
 // What is done to a run from Temporal's side, and what a dead client leaves half done.
 import { connect } from 'perdure';
 import { expect, onTestFinished, test } from 'vitest';
+import { WORKFLOW_TYPE } from '../../src/protocol/control.js';
+import { stopFor } from '../../src/protocol/stop.js';
+import { openRunLog } from '../../src/store/journal.js';
+import { haltRun } from '../../src/store/run-control.js';
+import { finishRun } from '../../src/temporal/finish.js';
 import { openServices } from '../../src/temporal/services.js';
 import { sweepTerminated } from '../../src/temporal/sweeper.js';
 import { unique } from '../support/harness.js';
@@ -209,10 +214,38 @@ play(
   },
 );
 
-test('a worker that starts ten minutes after a terminate finds it at once', async () => {
+async function queueWithoutWorker() {
   const taskQueue = unique('sweeper');
   const [client, services] = await Promise.all([connect({ taskQueue }), openServices({ taskQueue }, {})]);
   onTestFinished(() => Promise.all([client.close(), services.close()]));
+  return { taskQueue, client, services };
+}
+
+test.each([
+  ['at the first try', false],
+  ['at the second try', true],
+])('a run whose workflow timed out ends as failed, %s', async (_, wasTried) => {
+  const { taskQueue, client, services } = await queueWithoutWorker();
+  const workflowId = unique('timed-out');
+  await withDyingClient({ taskQueue }, (dying) => dying.start('clerk', 'Do it.', { id: workflowId }));
+  const options = { taskQueue, workflowId, workflowExecutionTimeout: '1s' };
+  await expect(services.temporal.workflow.execute(WORKFLOW_TYPE, options)).rejects.toThrow('timed out');
+  if (wasTried) await haltRun(services.database, workflowId, 'terminated');
+
+  expect(await client.run(workflowId).result()).toMatchObject({ status: 'failed', reason: 'terminated' });
+});
+
+test('a run that is being ended keeps its reason when its deadline passes meanwhile', async () => {
+  const { client, services } = await queueWithoutWorker();
+  const run = await client.start('clerk', 'Do it.');
+  await haltRun(services.database, run.id, 'blocked');
+  await finishRun(services, openRunLog(services.database, run.id), stopFor('deadline'));
+
+  expect(await run.result()).toMatchObject({ status: 'failed', reason: 'blocked' });
+});
+
+test('a worker that starts ten minutes after a terminate finds it at once', async () => {
+  const { client, services } = await queueWithoutWorker();
   const run = await client.start('clerk', 'Do it.');
   await services.temporal.workflow.getHandle(run.id).terminate();
 
