@@ -6,6 +6,7 @@ import { prepareStep, stepModels } from '../src/engine/model-call/step-request.j
 import { failedStep, finishedStep, scheduledCallsOf, stepResult } from '../src/engine/reports.js';
 import { runQuickReads } from '../src/engine/tool-call/quick-reads.js';
 import type { StepState } from '../src/journal/run-state.js';
+import type { Limit } from '../src/protocol/budget.js';
 import type { StepResult, ThinkInput } from '../src/protocol/control.js';
 import { names } from '../src/protocol/journal.js';
 /** One step's model call. An answer ends the run in the same write that records it. */
@@ -31,9 +32,11 @@ export async function think(context: RunContext, input: ThinkInput): Promise<Ste
     if (state.result) return finishedStep(context, state.result);
   }
 
-  const { stop, calls, proposed, lastReadMessage: heard, isBudgetExtended } = state.steps.get(input.step) as StepState;
-  // A workflow that repeats this step after a crash or a reset must not ask again for budget that was given meanwhile.
-  if (stop?.status === 'exhausted' && isBudgetExtended) return stepResult(run, { kind: 'replied', heard });
+  const step = state.steps.get(input.step) as StepState;
+  const { stop, calls, proposed, lastReadMessage: heard } = step;
+  if (stop?.status === 'exhausted' && !state.refusals.holds(stop.reason as Limit, step)) {
+    return stepResult(run, { kind: 'replied', heard });
+  }
   if (stop) return stepResult(run, { kind: 'stopped', stop });
   if (!calls.length) return stepResult(run, { kind: proposed ? 'proposed' : 'replied', heard });
   const scheduled = await scheduledCallsOf(context, agent, calls);

@@ -89,11 +89,12 @@ export class Budget {
   }
 
   /** Debits one call, or says which limit refuses it. A call refused by its tool's own limit still counts. */
-  admit({ tool, maxCalls }: ScheduledCall): ActInput['refused'] {
+  admit({ tool, maxCalls, wasRefused }: ScheduledCall): ActInput['refused'] {
     if (this.left('toolCalls') <= 0) {
       this.recordRefusal('toolCalls');
       return 'toolCalls';
     }
+    if (wasRefused) return 'toolCalls';
     this.spend('toolCalls', 1);
     if (maxCalls === undefined) return undefined;
     const counts = new Map(this.state.callsByTool);

@@ -13,6 +13,7 @@ import {
 } from '../protocol/journal.js';
 import type { PlanStep, Reason, RunResult } from '../protocol/run.js';
 import { addUsage, NO_USAGE, type Usage } from '../protocol/usage.js';
+import { BudgetRefusals } from './budget-refusals.js';
 import { fingerprintOf } from './call-result.js';
 import { callIdOf } from './calls.js';
 import type { InputEntry } from './inputs.js';
@@ -41,6 +42,7 @@ export interface CallState extends RequestedCall {
   failedWrite?: Bodies['call.failed'];
   charged: number;
   result?: Omit<Bodies['call.finished'], 'output'> & {
+    seq: number;
     excerpt: string;
     /** How many different writes had succeeded in the run by then, this call included. */
     writesSoFar: number;
@@ -48,12 +50,11 @@ export interface CallState extends RequestedCall {
 }
 
 export interface StepState extends Pick<Bodies['step.finished'], 'saw' | 'proposed' | 'stop'> {
+  seq: number;
   calls: CallState[];
   /** The `seq` of the last message that the model had read by this step. */
   lastReadMessage?: number;
   checked?: Bodies['answer.checked'];
-  /** The budget was extended after this step, and before the next. */
-  isBudgetExtended?: boolean;
 }
 
 export interface JobState {
@@ -97,6 +98,7 @@ export class RunState {
   refusedAnswers: string[] = [];
   held: { reason: Reason; message: string; since: Date } | undefined;
   readonly limitWaits = new LimitWaits();
+  readonly refusals = new BudgetRefusals();
   workingTime = new WorkingTime();
   /** A 0.1.0 worker has journaled text for a model call that has not ended. */
   streamed = false;
@@ -143,6 +145,7 @@ export class RunState {
     this.applyToRun(entry);
     this.applyToModelCalls(entry);
     this.applyToToolCalls(entry);
+    this.refusals.apply(entry, this.lastStep);
     if (this.limits) this.workingTime.apply(entry, this.callOf(entry));
     if (this.limitWaits.apply(entry, this.openCalls) && entry.type !== 'model.failed') this.held = undefined;
     const rewritten = this.inputs.apply(entry);
@@ -181,13 +184,10 @@ export class RunState {
         this.limits ??= limitsOf(this.request, body, this.extensions);
         this.held = undefined;
         break;
-      case 'budget.extended': {
+      case 'budget.extended':
         this.extensions.push(body.extra);
         this.limits &&= extendLimits(this.limits, body.extra);
-        const last = this.steps.get(this.lastStep);
-        if (last) last.isBudgetExtended = true;
         break;
-      }
       case 'run.held':
         this.held = { ...body, since: at };
         if (body.claim) this.crashes.set(body.claim, (this.crashes.get(body.claim) ?? 0) + 1);
@@ -266,7 +266,7 @@ export class RunState {
     }
   }
 
-  private addStep({ body, step = 0, at }: Entry<'step.finished'>): void {
+  private addStep({ body, step = 0, seq, at }: Entry<'step.finished'>): void {
     const setup = this.setup as Setup;
     if (body.sources) this.sources.push(...body.sources);
     if (body.omitted) this.omitted.push(...body.omitted);
@@ -285,15 +285,15 @@ export class RunState {
       this.openCalls.add(call);
     }
     const lastReadMessage =
-      this.unread.findLast(({ seq }) => seq <= body.saw)?.seq ?? this.steps.get(this.lastStep)?.lastReadMessage;
-    this.steps.set(step, { calls, lastReadMessage, saw: body.saw, proposed: body.proposed, stop: body.stop });
+      this.unread.findLast((message) => message.seq <= body.saw)?.seq ?? this.steps.get(this.lastStep)?.lastReadMessage;
+    this.steps.set(step, { seq, calls, lastReadMessage, saw: body.saw, proposed: body.proposed, stop: body.stop });
     this.lastStep = step;
     this.shortfall =
       body.stop?.status === 'exhausted'
         ? `The last reply needed more than the ${body.usage.outputTokens} tokens that it could afford.`
         : undefined;
     this.lastText = body.text;
-    this.unread = this.unread.filter(({ seq }) => seq > body.saw);
+    this.unread = this.unread.filter((message) => message.seq > body.saw);
   }
 
   private callOf(entry: Entry): CallState | undefined {
@@ -342,7 +342,7 @@ export class RunState {
           this.keysInDoubt.set(fingerprintOf(call.tool, call.started.input), call.started.repeats ?? call.id);
         }
         const writesSoFar = this.writes.size;
-        call.result = { ...result, writesSoFar, excerpt: excerptOf(output) };
+        call.result = { ...result, seq, writesSoFar, excerpt: excerptOf(output) };
         this.openCalls.delete(call);
         this.lastInputSeq = seq;
         this.held = undefined;

@@ -93,6 +93,8 @@ export interface ScheduledCall {
   id: string;
   tool: string;
   maxCalls?: number;
+  /** The limit on calls refused it before a crash or a reset, so it must not use up an extension made since. */
+  wasRefused?: true;
   /** Fit to run as a local activity. */
   quick?: boolean;
   /** It works on the workspace, so it waits for the step's earlier calls that do. */

@@ -69,11 +69,11 @@ async function repairStart(services: Services, run: RunControl, found: 'foreign'
     if (!(await isOnlyFleet(database, { queue: run.queue, namespace }))) return;
     await adoptRun(database, run.key, namespace);
   }
+  // Its own workflow was closed, and the id has been used again since.
+  if (found === 'foreign' && run.hasBegun && !run.isChild) return endRun(services, run, 'other');
   if (run.isHalted) return endRun(services, run, 'cancelled');
   // A sub-agent's workflow is started by its parent's.
   if (run.isChild) return;
-  // Its own workflow was closed, and the id has been used again since.
-  if (found === 'foreign' && run.hasBegun) return endRun(services, run, 'other');
   const refusal = found === 'foreign' ? idTaken(run.key) : await tryStart(services, run);
   if (refusal) await failStart(services, run.key, refusal);
 }

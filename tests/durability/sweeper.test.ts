@@ -127,16 +127,13 @@ play('when a workflow is reset', oneWorker, {
     expect(visitsOf(write, inFlight, ...steps)).toEqual([1, 1, 1, 1, 1]);
   },
 
-  async 'a run does not ask again for budget that it was given'({ start, workflows }) {
-    const steps = [says({ text: 'It was', finish: 'length' }), makes(call('read')).held(), says('Done.')];
-    const run = await start(steps, { agent: 'pauser', budget: { tokens: 6000 } });
-    await waitingItem(run);
-    await run.extend({ tokens: 100_000 });
-    await reached(steps[1]);
-    await reset(workflows, run.id);
-    steps[1].release();
+  async 'a sub-agent gets none of the time that its parent has used'({ start, world, named, workflows, client }) {
+    const delegation = uses(named('helper'), { task: world.task([says('Helped.')]) }).held();
+    const run = await start([makes(call('read').taking(5000)), delegation, says('Done.')], { budget: { time: '1m' } });
+    await resetDuring(delegation, run, workflows);
 
-    await hasStatus(run, 'completed');
+    await expectAnswer(run);
+    expect((await client.run(`${run.id}~2.1`).describe()).budget.time).toBeLessThanOrEqual(55_000);
   },
 
   async 'guarantee 2: a sub-agent in flight carries on'(stage) {
@@ -164,6 +161,62 @@ play('when a workflow is reset', oneWorker, {
     await run.approve(id);
 
     await expectAnswer(run);
+  },
+});
+
+const CUT_SHORT = { text: 'It was', finish: 'length' };
+
+/** Resets the workflow while the model is writing `reply`, which must be held. */
+async function resetDuring(reply, run, workflows) {
+  await reached(reply);
+  await reset(workflows, run.id);
+  reply.release();
+}
+
+play('when a workflow is reset after its run reached a limit', oneWorker, {
+  async 'it does not ask again for tokens that it was given'({ start, workflows }) {
+    const steps = [says(CUT_SHORT), makes(call('read')).held(), says('Done.')];
+    const run = await start(steps, { agent: 'pauser', budget: { tokens: 6000 } });
+    await waitingItem(run);
+    await run.extend({ tokens: 100_000 });
+    await resetDuring(steps[1], run, workflows);
+
+    await expectAnswer(run);
+  },
+
+  async 'it uses tokens that it was given while the reply was being cut short'({ start, workflows }) {
+    const steps = [says(CUT_SHORT).held(), makes(call('read')).held(), says('Done.')];
+    const run = await start(steps, { budget: { tokens: 6000 } });
+    await reached(steps[0]);
+    await run.extend({ tokens: 100_000 });
+    steps[0].release();
+    await resetDuring(steps[1], run, workflows);
+
+    await expectAnswer(run);
+  },
+
+  async 'it does not ask again for money that it was given for a charge'({ start, workflows }) {
+    const purchase = () => call('read', { charge: 5, output: 'bought' });
+    const steps = [makes(purchase()), makes(purchase()).held(), says('Done.')];
+    const run = await start(steps, { agent: 'pauser', budget: { cost: 1 } });
+    await waitingItem(run);
+    await run.extend({ cost: 100 });
+    await resetDuring(steps[1], run, workflows);
+
+    await expectAnswer(run);
+    expect(await statusesOf(run)).toEqual(['budget_exceeded', 'ok']);
+  },
+
+  async 'it does not spend an extension on the calls that were refused'({ start, workflows }) {
+    const reads = (count) => makes(...Array.from({ length: count }, () => call('read')));
+    const steps = [reads(3), reads(2).held(), says('Done.')];
+    const run = await start(steps, { agent: 'pauser', budget: { toolCalls: 1 } });
+    await waitingItem(run);
+    await run.extend({ toolCalls: 2 });
+    await resetDuring(steps[1], run, workflows);
+
+    await expectAnswer(run);
+    expect(await statusesOf(run)).toEqual(['ok', 'budget_exceeded', 'budget_exceeded', 'ok', 'ok']);
   },
 });
 
@@ -200,6 +253,19 @@ play(
 
       expect(await run.result()).toMatchObject(TERMINATED);
       expect(await run.describe()).toMatchObject({ status: 'cancelled', pending: [] });
+    },
+
+    async 'a run whose id another workflow has taken fails, also at the second try'(stage) {
+      const { start, next, workflows } = stage;
+      const runs = [await start([makes(call('refund'))]), await start([makes(call('refund'))])];
+      await Promise.all(runs.map(waitingItem));
+      await next();
+      const options = { taskQueue: unique('other'), workflowIdConflictPolicy: 'TERMINATE_EXISTING' };
+      await Promise.all(runs.map(({ id }) => workflows.start('other', { ...options, workflowId: id })));
+      const { database, close } = await openServices(stage.services, {});
+      await haltRun(database, runs[1].id, 'terminated').finally(close);
+
+      for (const run of runs) expect(await run.result()).toMatchObject({ status: 'failed', reason: 'terminated' });
     },
 
     async 'a reader that waits starts a run that was half started'({ next, services, client, named, workflows }) {

@@ -18,9 +18,13 @@ export function recordDelegation(
   const start = startEntry(call);
   const { state } = context.run;
   const child = childOf(state.request.id, context.call.id);
-  // The workflow set this aside before the call's guards spent any of it.
-  const { cost, ...others } = context.input.share ?? {};
-  const remaining = { ...others, cost: cost && Math.max(0, cost - context.call.charged) };
+  const { share: { cost, ...others } = {}, until } = context.input;
+  const remaining = tighterLimits(others, {
+    // The workflow set the share aside before the call's guards spent any of it.
+    cost: cost && Math.max(0, cost - context.call.charged),
+    // After a crash or a reset, only `until` takes account of all the time that the run has worked.
+    time: until && Math.max(0, Math.floor(until - Date.now())),
+  });
   return context.writeLatest(() => {
     const available = tighterLimits(unreservedBudget(state, state.limits ?? {}, {}), remaining);
     const share = tighterLimits({ ...delegation.agent.budget, ...delegation.budget }, available);

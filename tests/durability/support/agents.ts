@@ -33,6 +33,7 @@ function ledgerTool(name, effect, options = {}) {
       // It ignores `call.signal`, like a payment that cannot be called back.
       const order = await (await fetch(LEDGER_URL, { method: 'POST', body })).json();
       if (order.blockMs) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, order.blockMs);
+      if (order.charge) call.charge(order.charge);
       if (order.exit) process.exit(1);
       if (order.length) return 'All work and no play. '.repeat(order.length / 22);
       if (order.fault) throw new Error(order.fault);

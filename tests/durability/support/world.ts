@@ -53,6 +53,8 @@ export interface Order {
   refusal?: string;
   defer?: true;
   blockMs?: number;
+  /** USD to charge to the run. */
+  charge?: number;
   /** End the worker's process. */
   exit?: true;
   /** Return a text this long. */
