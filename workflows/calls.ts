@@ -55,9 +55,9 @@ export class OpenCalls {
 
   /** Debits a step's calls in order, and waits for them, or until they are all idle and there is a message to read. */
   async add({ calls, reserve, outcomes }: Extract<StepResult, { kind: 'calls' }>): Promise<void> {
-    const { budget, mailbox } = this.run;
+    const { mailbox } = this.run;
     this.reserve = reserve;
-    const batch = calls.map((call): OpenCall => ({ ...call, state: 'ready', refused: budget.admit(call) }));
+    const batch = calls.map((call): OpenCall => ({ ...call, state: 'ready', refused: this.admit(call) }));
     for (const [index, call] of batch.entries()) {
       const outcome = outcomes?.[index];
       if (outcome?.kind === 'done') this.complete(call, outcome);
@@ -102,6 +102,11 @@ export class OpenCalls {
       if (isActing) await condition(() => this.hasChanged);
       else await this.run.budget.pauseClockDuring(condition(() => this.hasChanged || isEnough()));
     }
+  }
+
+  /** A 0.1.0 worker may have written this history, and it ignores `wasRefused`. */
+  private admit(call: ScheduledCall): ActInput['refused'] {
+    return this.run.budget.admit({ ...call, wasRefused: call.wasRefused && patched('was-refused') });
   }
 
   /** In the order they were asked for, each with an equal share of what those before it have left. */

@@ -3,7 +3,7 @@
 import type { Agent } from '../agent/agent.js';
 import { BUILT_IN, handoffTool } from '../agent/built-in-names.js';
 import { renderPlan } from '../context/prompts.js';
-import type { CallState, StepState } from '../journal/run-state.js';
+import type { CallState } from '../journal/run-state.js';
 import { excerpt, textOf } from '../protocol/content.js';
 import type { CallDone, LoopSettings, Report, ScheduledCall, StepResult } from '../protocol/control.js';
 import { stepOf } from '../protocol/ids.js';
@@ -94,8 +94,7 @@ export async function callDone(context: RunContext, call: CallState): Promise<Ca
   const { status, signature, writesSoFar, limit, usage, excerpt, seq } = call.result as NonNullable<
     CallState['result']
   >;
-  const { plan, handoffs, steps, refusals } = run.state;
-  const { saw } = steps.get(stepOf(call.id)) as StepState;
+  const { plan, handoffs, refusals } = run.state;
   const nextAgent = status === 'ok' && handoffs.get(stepOf(call.id));
   const isHandoff = nextAgent && call.tool === handoffTool(nextAgent);
   const isPlanning = call.tool === BUILT_IN.writePlan || call.tool === BUILT_IN.updatePlan;
@@ -105,7 +104,7 @@ export async function callDone(context: RunContext, call: CallState): Promise<Ca
     // A new write may have changed what other calls return, so the loop guard must not count repeats across it.
     signature: writesSoFar ? `${signature}.${writesSoFar}` : signature,
     tally: run.usageTotals,
-    limit: limit === 'cost' && !refusals.holds(limit, { saw, seq }) ? undefined : limit,
+    limit: limit === 'cost' && !refusals.holds(limit, { seq }) ? undefined : limit,
     waited: call.waits.approval || call.waits.result ? true : undefined,
     child: call.started?.child ? { steps: usage.steps ?? 0, toolCalls: (usage.toolCalls ?? 1) - 1 } : undefined,
     handoff: isHandoff ? loopSettingsOf(context, await requireDeployedAgent(context, nextAgent)) : undefined,

@@ -11,8 +11,8 @@ export class BudgetRefusals {
   /** The `seq` at which the last step began. Only a run with a limit on tokens or cost records that. */
   private stepStartedAt = 0;
 
-  /** `saw` is that of the step that was cut short or made the refused call, and `seq` is that of the refusal's entry. */
-  holds(limit: Limit, { saw, seq }: { saw: number; seq: number }): boolean {
+  /** `seq` is that of the refusal's entry. A reply was cut short by the limit as it stood earlier, at its `saw`. */
+  holds(limit: Limit, { seq, saw = seq }: { seq: number; saw?: number }): boolean {
     return (this.extendedAt[limit] ?? 0) <= saw && this.stepStartedAt < seq;
   }
 

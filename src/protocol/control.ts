@@ -94,7 +94,7 @@ export interface ScheduledCall {
   tool: string;
   maxCalls?: number;
   /** The limit on calls refused it before a crash or a reset, so it must not use up an extension made since. */
-  wasRefused?: true;
+  wasRefused?: boolean;
   /** Fit to run as a local activity. */
   quick?: boolean;
   /** It works on the workspace, so it waits for the step's earlier calls that do. */

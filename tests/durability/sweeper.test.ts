@@ -207,6 +207,19 @@ play('when a workflow is reset after its run reached a limit', oneWorker, {
     expect(await statusesOf(run)).toEqual(['budget_exceeded', 'ok']);
   },
 
+  async 'it asks for money if a charge was too large in spite of an extension'({ start, workflows }) {
+    const purchase = makes(call('read', { charge: 5 })).held();
+    const run = await start([purchase, says('Done.')], { agent: 'pauser', budget: { cost: 1 } });
+    await reached(purchase);
+    await run.extend({ cost: 1 });
+    purchase.release();
+    await waitingItem(run);
+    await reset(workflows, run.id);
+    await run.extend({ cost: 100 });
+
+    await expectAnswer(run);
+  },
+
   async 'it does not spend an extension on the calls that were refused'({ start, workflows }) {
     const reads = (count) => makes(...Array.from({ length: count }, () => call('read')));
     const steps = [reads(3), reads(2).held(), says('Done.')];
