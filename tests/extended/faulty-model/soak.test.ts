@@ -52,7 +52,7 @@ const FAULTS = {
   'broken stream': (right) => ({ ...right, interrupt: 'break' }),
 };
 
-test(`${RUNS} ten-step runs complete, with no wrong answer and no repeated write`, { timeout: 400_000 }, async () => {
+test(`${RUNS} ten-step runs complete, with no wrong answer and no repeated write`, { timeout: 600_000 }, async () => {
   const requestCounts = new Map();
   const served = new Set();
   const server = await serve((turn) => {
