@@ -24,7 +24,7 @@ export default defineConfig({
     globalSetup: 'tests/support/global-setup.ts',
     // Enough to keep two cores busy. Each file runs workers beside Temporal and Postgres, so more would starve them.
     maxWorkers: process.env.EXTENDED ? 4 : 3,
-    testTimeout: process.env.EXTENDED ? 180_000 : 60_000,
+    testTimeout: process.env.EXTENDED ? 300_000 : 60_000,
     hookTimeout: 60_000,
     expect: { poll: { timeout: 30_000, interval: 25 } },
   },

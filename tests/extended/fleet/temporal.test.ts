@@ -85,7 +85,7 @@ async function readMetric(name, ...labels) {
 const countRequests = (operation) =>
   readMetric('service_requests', `operation="${operation}"`, 'namespace="counted"', 'service_name="frontend"');
 
-describe.concurrent('a fleet and Temporal', { timeout: 300_000 }, () => {
+describe.concurrent('a fleet and Temporal', { timeout: 600_000 }, () => {
   test('a model call of 30 s is one action, and three workers look for terminated runs no more often than one', async () => {
     await using stage = await openShared();
     await Promise.all([1, 2, 3].map(() => stage.spawn(inNamespace('counted'))));

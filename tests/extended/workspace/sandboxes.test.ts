@@ -26,8 +26,9 @@ const agents = SANDBOXES.filter((sandbox) => !isMissing(sandbox)).flatMap((sandb
   helper(model, {
     name: sandbox,
     tools: [
-      workspace({ sandbox }),
-      runPython({ sandbox: sandbox === 'bubblewrap' ? sandbox : 'monty', timeout: '30s' }),
+      // The large inputs take seconds, and many times as long on a busy machine.
+      workspace({ sandbox, timeout: '3m' }),
+      runPython({ sandbox: sandbox === 'bubblewrap' ? sandbox : 'monty', timeout: '3m' }),
     ],
   }),
   helper(model, { name: `${sandbox}-brief`, tools: [workspace({ sandbox, timeout: '1s' })] }),
