@@ -108,14 +108,20 @@ export class Quarantine {
     const weight = WEIGHTS[crashes] ?? 0;
     if (!weight) return () => {};
     signal.throwIfAborted();
-    await new Promise<void>((admit, reject) => {
-      const waiter = { weight, admit };
-      this.queue.add(waiter);
-      signal.addEventListener('abort', () => {
-        if (!this.queue.delete(waiter)) return;
+    await new Promise<void>((resolve, reject) => {
+      const giveUp = (): void => {
+        this.queue.delete(waiter);
         reject(signal.reason);
         this.admitNext();
-      });
+      };
+      const admit = (): void => {
+        // A call enters again, with the same signal, each time it finds its claim taken.
+        signal.removeEventListener('abort', giveUp);
+        resolve();
+      };
+      const waiter = { weight, admit };
+      this.queue.add(waiter);
+      signal.addEventListener('abort', giveUp);
       this.admitNext();
     });
     return () => {
