@@ -102,6 +102,13 @@ async function startWithChild({ start, world, named, client }, steps) {
   return { run, child: client.run(`${run.id}~1.1`) };
 }
 
+/** Resets the workflow while a held reply or call is in flight. */
+async function resetDuring(held, run, workflows) {
+  await reached(held);
+  await reset(workflows, run.id);
+  held.release();
+}
+
 play('when a workflow is reset', oneWorker, {
   async 'guarantee 2: a finished run gives its stored result'({ start, workflows }) {
     const write = call('write');
@@ -118,9 +125,7 @@ play('when a workflow is reset', oneWorker, {
     const [write, inFlight] = [call('write'), call('slow_write').held()];
     const steps = [makes(write), makes(inFlight), says('Closing.')];
     const run = await start(steps, { budget: { steps: 2 } });
-    await reached(inFlight);
-    await reset(workflows, run.id);
-    inFlight.release();
+    await resetDuring(inFlight, run, workflows);
 
     expect(await run.result()).toMatchObject({ status: 'exhausted', partial: 'Closing.', usage: { steps: 2 } });
     expect(await statusesOf(run)).toEqual(['ok', 'ok']);
@@ -165,13 +170,6 @@ play('when a workflow is reset', oneWorker, {
 });
 
 const CUT_SHORT = { text: 'It was', finish: 'length' };
-
-/** Resets the workflow while the model is writing `reply`, which must be held. */
-async function resetDuring(reply, run, workflows) {
-  await reached(reply);
-  await reset(workflows, run.id);
-  reply.release();
-}
 
 play('when a workflow is reset after its run reached a limit', oneWorker, {
   async 'it does not ask again for tokens that it was given'({ start, workflows }) {
